@@ -1,0 +1,3 @@
+from . import errors as errors
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Plans, passes, checkpoints and clusters: the only code that builds Dask graphs."""

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: each gathers statistics, then calls `core`."""

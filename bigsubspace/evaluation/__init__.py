@@ -1,0 +1,1 @@
+"""Folds, comparisons, leave-one-out and diagnostics."""

@@ -1,0 +1,92 @@
+"""Data and clusters that many tests share."""
+
+import gzip
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=30,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+SAMPLES = Path(os.environ.get("BIGSUBSPACE_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def require(present, reason):
+    """Skip where something optional is absent, except in CI, where nothing skips."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    require(SAMPLES.is_dir(), f"no sample images in {SAMPLES}; set BIGSUBSPACE_TEST_DATA")
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def fashion_folder():
+    require(FASHION.is_dir(), "needs Debian's dataset-fashion-mnist")
+    return FASHION
+
+
+@pytest.fixture(scope="session")
+def fashion(fashion_folder):
+    """Training images and labels, then test images and labels."""
+
+    def read(name, header):
+        raw = gzip.decompress((fashion_folder / f"{name}-ubyte.gz").read_bytes())
+        return np.frombuffer(raw, np.uint8, offset=header)
+
+    return (
+        read("train-images-idx3", 16).reshape(-1, 28, 28),
+        read("train-labels-idx1", 8),
+        read("t10k-images-idx3", 16).reshape(-1, 28, 28),
+        read("t10k-labels-idx1", 8),
+    )
+
+
+@pytest.fixture(scope="session")
+def orl(samples):
+    """The 400 faces, ten of each person in turn, and who each shows."""
+    files = [samples / f"orl/s{who}/{n}.pgm" for who in range(1, 41) for n in range(1, 11)]
+    pixels = b"".join(file.read_bytes()[-112 * 92 :] for file in files)
+    return np.frombuffer(pixels, np.uint8).reshape(400, 112, 92), np.repeat(np.arange(1, 41), 10)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    from sklearn.datasets import load_digits
+
+    bundled = load_digits()
+    return bundled.images.astype(np.uint8), bundled.target
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two one-thread worker processes on loopback."""
+    from bigsubspace.engine.clusters import local_cluster
+
+    with local_cluster(workers=2) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    """Makes the shared cluster the active scheduler for one test."""
+    from distributed import Client
+
+    with Client(cluster) as connected:
+        yield connected
