@@ -1,0 +1,133 @@
+"""How rows are cut into partitions for tasks, and how a task streams its partition in blocks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from bigsubspace.engine.resources import Resources
+from bigsubspace.engine.sources import GROUP_BYTES, Part, Source
+from bigsubspace.errors import InputError
+
+# Below this, a task of its own costs more than it saves.
+SMALLEST_PARTITION_BYTES = 2**20
+# A partition's labels are held whole.
+MOST_PARTITION_ROWS = 2**20
+BLOCK_VALUES = 2**22
+
+
+def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarray:
+    """The bounds of partitions: few and fat, on chunk edges, and as many for every thread.
+
+    `output_bytes` is the size of a row's result, in a pass that keeps one for each row.
+    """
+    n = len(source)
+    most = resources.partition_bytes
+    bounded = min(most, GROUP_BYTES, resources.worker_memory // (16 * resources.threads))
+    needed = max(
+        n * source.row_bytes / (bounded if source.in_graph else most),
+        n * output_bytes / bounded,
+        n / MOST_PARTITION_ROWS,
+    )
+    even = ceil(max(needed, resources.partitions) / resources.slots) * resources.slots
+    worthwhile = n * max(source.row_bytes, output_bytes) // SMALLEST_PARTITION_BYTES
+    count = min(max(ceil(needed), min(even, worthwhile), 1), n)
+    if count <= 1:
+        return np.array([0, n])
+    return np.unique(source.snap(np.arange(count + 1) * n // count))
+
+
+def block_rows(width: int) -> int:
+    """Rows in a block: enough to repay each update of an accumulator, in bounded memory."""
+    return min(max(BLOCK_VALUES // width, min(1024, 2 * BLOCK_VALUES // width), 1), 2**15)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows in memory, with their class and fold numbers."""
+
+    start: int
+    pixels: np.ndarray
+    codes: np.ndarray
+    folds: np.ndarray
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One task's rows: where its images and each of its columns are to be found."""
+
+    start: int
+    stop: int
+    images: list[Part]
+    columns: list[list[Part]]
+
+    def __dask_tokenize__(self) -> tuple[int, int]:
+        return self.start, self.stop
+
+    def read_columns(self, inputs: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+        """The values of each column."""
+        rows = self.stop - self.start
+        return [
+            np.concatenate([values for part in column for values in part.read(inputs, rows)])
+            for column in self.columns
+        ]
+
+
+# From a partition's first row and the values of its columns, to its class and fold numbers.
+Coder = Callable[..., tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The function of a task: feeds the blocks of a partition to `step`."""
+
+    step: Callable[[Iterator[Block]], Any]
+    coder: Coder | None
+    dtype: np.dtype
+    width: int
+    transposed: bool
+
+    def __call__(self, partition: Partition, *inputs: np.ndarray) -> Any:
+        return self.step(self._blocks(partition, inputs))
+
+    def _blocks(self, partition: Partition, inputs: tuple[np.ndarray, ...]) -> Iterator[Block]:
+        if self.coder is None:
+            codes = folds = np.zeros(partition.stop - partition.start, np.int8)
+        else:
+            codes, folds = self.coder(partition.start, *partition.read_columns(inputs))
+        rows = block_rows(self.width)
+        pieces = (piece for part in partition.images for piece in part.read(inputs, rows))
+        done = 0
+        for piece in _evened(pieces, rows):
+            pixels = piece.reshape(len(piece), -1).astype(self.dtype, copy=False)
+            here = slice(done, done + len(pixels))
+            self._check_finite(pixels, partition.start + done)
+            yield Block(partition.start + done, pixels, codes[here], folds[here])
+            done = here.stop
+
+    def _check_finite(self, pixels: np.ndarray, start: int) -> None:
+        if pixels.dtype.kind != "f" or np.isfinite(pixels).all():
+            return
+        row, column = np.argwhere(~np.isfinite(pixels))[0]
+        found = "NaN" if np.isnan(pixels[row, column]) else "infinity"
+        raise InputError(
+            f"The image in row {column if self.transposed else start + row} contains {found}. "
+            "Every pixel must be finite: mend the image or leave it out."
+        )
+
+
+def _evened(pieces: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """The same rows, with short pieces joined and long ones split to about `rows` each."""
+    held: list[np.ndarray] = []
+    count = 0
+    for piece in pieces:
+        for share in np.array_split(piece, max(1, round(len(piece) / rows))):
+            held.append(share)
+            count += len(share)
+            if 2 * count >= rows:
+                yield held[0] if len(held) == 1 else np.concatenate(held)
+                held, count = [], 0
+    if count:
+        yield held[0] if len(held) == 1 else np.concatenate(held)

@@ -1,0 +1,165 @@
+"""Rows of NumPy, Zarr, Dask or xarray input behind one interface."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+
+from bigsubspace.storage.arrays import StoredArray, stored_behind
+
+# The most bytes of a Dask array that one task asks for, since they all arrive at once.
+GROUP_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows: an array, a range of a stored one, or a range of a task's nth input."""
+
+    array: np.ndarray | StoredArray | int
+    start: int
+    stop: int
+
+    def read(self, inputs: tuple[np.ndarray, ...], rows: int) -> Iterator[np.ndarray]:
+        """Yield the rows; from storage, in whole chunks that add up to about `rows`."""
+        if not isinstance(self.array, StoredArray):
+            whole = inputs[self.array] if isinstance(self.array, int) else self.array
+            yield np.asarray(whole[self.start : self.stop])
+            return
+        chunk = self.array.chunks[0]
+        step = max(1, round(rows / chunk)) * chunk
+        for start in range(self.start - self.start % chunk, self.stop, step):
+            yield self.array.read(max(start, self.start), min(start + step, self.stop))
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_labelled(values: Any) -> bool:
+    """Whether this is an xarray.DataArray."""
+    return _is_instance(values, "xarray", "DataArray")
+
+
+def is_lazy(values: Any) -> bool:
+    """Whether the values are in storage or in a graph, not in memory."""
+    if is_labelled(values):
+        return values.chunks is not None
+    return isinstance(values, da.Array | StoredArray) or _is_instance(values, "zarr", "Array")
+
+
+def _rows_of(values: Any) -> np.ndarray | StoredArray | da.Array:
+    if not is_lazy(values):
+        return np.asarray(values)
+    if is_labelled(values):
+        values = values.data
+    if isinstance(values, StoredArray):
+        return values
+    if not isinstance(values, da.Array):
+        stored = StoredArray.of(values)
+        # Chunks that cut across many images are best regrouped by Dask, which reads each once.
+        slab = stored.chunks[0] * prod(stored.shape[1:]) * stored.dtype.itemsize
+        if stored.chunks[1:] == stored.shape[1:] or slab <= GROUP_BYTES:
+            return stored
+        values = da.from_zarr(values)
+    if (behind := stored_behind(values)) is not None:
+        return behind
+    return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+
+
+class Source:
+    """One or more arrays with rows of one shape, end to end."""
+
+    def __init__(self, *arrays: Any) -> None:
+        self.arrays = [_rows_of(array) for array in arrays]
+        self.dtype = np.result_type(*(array.dtype for array in self.arrays))
+        self.row_shape: tuple[int, ...] = tuple(self.arrays[0].shape[1:])
+        self.width = prod(self.row_shape)
+        self.row_bytes = self.width * self.dtype.itemsize
+        self.in_memory = all(isinstance(array, np.ndarray) for array in self.arrays)
+        self.in_graph = any(isinstance(array, da.Array) for array in self.arrays)
+
+    def __len__(self) -> int:
+        return sum(array.shape[0] for array in self.arrays)
+
+    @cached_property
+    def identity(self) -> str | None:
+        """A token that changes whenever the values do, or None where that cannot be known."""
+        if self.in_graph:
+            return None
+        tokens = [tokenize(a) if isinstance(a, np.ndarray) else a.identity for a in self.arrays]
+        return None if None in tokens else tokenize(tokens)
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        """The most rows that must be in memory together to read any one of them."""
+        return max(
+            int(np.diff(edges).max(initial=1)) if edges is not None else 1 for edges in self._edges
+        )
+
+    def snap(self, cuts: np.ndarray) -> np.ndarray:
+        """Move each cut to the nearest edge of a chunk."""
+        snapped = cuts.copy()
+        for offset, array, edges in zip(self._offsets, self.arrays, self._edges, strict=False):
+            inside = (cuts > offset) & (cuts < offset + array.shape[0])
+            if edges is not None:
+                middles = (edges[1:] + edges[:-1]) / 2
+                snapped[inside] = offset + edges[np.searchsorted(middles, cuts[inside] - offset)]
+        return snapped
+
+    def parts(self, start: int, stop: int, inputs: list[Any]) -> list[Part]:
+        """Rows `start` to `stop`. The keys of any Dask blocks they need are added to `inputs`."""
+        parts = []
+        for offset, array, edges in zip(self._offsets, self._whole_rows, self._edges, strict=False):
+            low, high = max(start - offset, 0), min(stop - offset, array.shape[0])
+            if low >= high:
+                continue
+            if isinstance(array, StoredArray):
+                parts.append(Part(array, low, high))
+            elif edges is None:
+                parts.append(Part(array[low:high], 0, high - low))
+            else:
+                for block in range(edges.searchsorted(low, "right") - 1, edges.searchsorted(high)):
+                    first, last = edges[block : block + 2].tolist()
+                    parts.append(Part(len(inputs), max(low - first, 0), min(high, last) - first))
+                    inputs.append((array.name, block) + (0,) * len(self.row_shape))
+        return parts
+
+    @cached_property
+    def graph(self) -> dict[Any, Any]:
+        """The graph that makes the blocks which `parts` names."""
+        graph: dict[Any, Any] = {}
+        for array in self._whole_rows:
+            if isinstance(array, da.Array):
+                graph |= dict(array.to_delayed().flat[0].__dask_graph__())
+        return graph
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return np.cumsum([0, *(array.shape[0] for array in self.arrays)]).tolist()
+
+    @cached_property
+    def _whole_rows(self) -> list[Any]:
+        return [self._regrouped(a) if isinstance(a, da.Array) else a for a in self.arrays]
+
+    def _regrouped(self, array: da.Array) -> da.Array:
+        if array.npartitions == array.numblocks[0]:
+            return array
+        rows = max(1, GROUP_BYTES // self.row_bytes)
+        along = array.chunks[0] if max(array.chunks[0]) <= rows else rows
+        return array.rechunk((along, *self.row_shape))
+
+    @cached_property
+    def _edges(self) -> list[np.ndarray | None]:
+        def edges(array: Any) -> np.ndarray | None:
+            if isinstance(array, StoredArray):
+                return np.append(np.arange(0, array.shape[0], array.chunks[0]), array.shape[0])
+            return np.cumsum([0, *array.chunks[0]]) if isinstance(array, da.Array) else None
+
+        return [edges(array) for array in self._whole_rows]
