@@ -11,19 +11,25 @@ from functools import cached_property
 
 import numpy as np
 
+from bigsubspace.errors import InputError
+
 CELL_ROWS = 1024
 BOX_FEATURES = 6
 TILE_QUERIES = 128
 # The most numbers in one temporary array.
 WORKSPACE = 2**19
-# Fewer queries than this do not repay the preparation of a cell.
-FEW_QUERIES = 4
+# A search this small does not repay the preparation of cells.
+FEW_QUERIES, FEW_ROWS = 3, 4096
 # Magnitudes between 2^-200 and 2^200 leave their squares ample room in float64.
 SAFE_EXPONENT = 200
 
 
 class NeighborIndex:
-    """Finds the rows of `train`, of shape (m, d), that lie nearest to a query."""
+    """Finds the rows of `train`, of shape (m, d), that lie nearest to a query.
+
+    The index refers to `train`, which must not change afterwards. The first large search adds
+    one float32 copy of it.
+    """
 
     def __init__(self, train: np.ndarray) -> None:
         self.train = np.asarray(train)
@@ -40,19 +46,18 @@ class NeighborIndex:
         queries = np.asarray(queries)
         m, d = self.train.shape
         if not 1 <= n_neighbors <= m:
-            raise ValueError(
+            raise InputError(
                 f"n_neighbors is {n_neighbors}; choose from 1 to the {m} training rows"
             )
         if queries.shape[1:] != (d,):
-            raise ValueError(f"queries have shape {queries.shape}; pass rows of {d} features")
+            raise InputError(f"queries have shape {queries.shape}; pass rows of {d} features")
         _exponent(queries)
         distances = np.empty((len(queries), n_neighbors))
         rows = np.empty(distances.shape, np.intp)
-        search = (
-            self._search_rows if len(queries) < FEW_QUERIES and m <= CELL_ROWS else self._search
-        )
+        few = len(queries) <= FEW_QUERIES and m <= FEW_ROWS
+        search = self._search_rows if few else self._search_cells
         with np.errstate(over="ignore", under="ignore"):
-            for batch in _slices(len(queries), max(512, WORKSPACE // max(d, n_neighbors, 16))):
+            for batch in _slices(len(queries), max(256, WORKSPACE // max(d, n_neighbors, 16))):
                 scaled = np.multiply(queries[batch], 2.0**self._shift, dtype=np.float64, order="C")
                 distances[batch], rows[batch] = search(scaled, n_neighbors)
             return np.ldexp(distances, -2 * self._shift), rows
@@ -64,7 +69,7 @@ class NeighborIndex:
         order = np.argsort(distances, axis=1, kind="stable")[:, :k]
         return np.take_along_axis(distances, order, axis=1), order
 
-    def _search(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def _search_cells(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Visit each query's closest cell first, so that its reach is short in all the others."""
         features, cells = self._cells
         coordinates = np.ascontiguousarray(queries[:, features].T)
@@ -108,6 +113,7 @@ class _Cell:
         self.high = coordinates.max(axis=1, keepdims=True)
         self.origin = members.mean(axis=0)
         members -= self.origin
+        # The limit on the exponent keeps the square of the scale finite.
         self.scale = 2.0 ** -max(_exponent(members), -2 * SAFE_EXPONENT)
         extended = self._extend(members)
         extended[:, :-2] *= -2
@@ -120,7 +126,7 @@ class _Cell:
         return np.einsum("ij,ij->j", gaps, gaps) * (1 - 1e-9)
 
     def lower_bounds(self, queries: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """Bounds on the scaled distances from `queries` to the rows, a cache-sized tile at a time."""
+        """Bounds on the scaled distances from `queries` to the rows, in cache-sized tiles."""
         extended = self._extend(queries - self.origin)
         for tile in _slices(len(queries), max(TILE_QUERIES, queries.shape[1])):
             yield tile, extended[tile] @ self.columns
@@ -136,11 +142,10 @@ class _Cell:
         |x|^2 + |y|^2 in any order of summation, so the norms are lowered by more than that.
         """
         d = centred.shape[1]
-        x = np.multiply(centred, self.scale, out=centred).astype(np.float32)
+        extended = np.empty((len(centred), d + 2), np.float32)
+        x = np.multiply(centred, self.scale, out=extended[:, :d])
         # Drawing a remote query towards the cell avoids overflow and only shortens its distances.
         np.clip(x, -(2.0**30), 2.0**30, out=x)
-        extended = np.empty((len(x), d + 2), np.float32)
-        extended[:, :d] = x
         extended[:, d] = np.einsum("ij,ij->i", x, x) * (1 - (4 * d + 16) * 2.0**-24)
         extended[:, d + 1] = 1
         return extended
@@ -153,6 +158,7 @@ class _Best:
         self.points, self.queries, self.k = points, queries, k
         self.distances = np.full((len(queries), k), np.inf)
         self.rows = np.full((len(queries), k), len(points))
+        # A view of the k-th distances: no row farther away can still enter.
         self.reach = self.distances[:, -1]
 
     def within_reach(self, cell: _Cell, asking: np.ndarray) -> np.ndarray:
@@ -218,7 +224,7 @@ def _exponent(values: np.ndarray) -> int:
     """The least e with every magnitude below 2^e."""
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
     if not np.isfinite(largest):
-        raise ValueError("features hold NaN or infinity; remove or fill those rows")
+        raise InputError("features hold NaN or infinity; remove or fill those rows")
     return int(np.frexp(largest)[1])
 
 
