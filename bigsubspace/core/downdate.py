@@ -5,8 +5,12 @@ The eigenvalues of ``diag(e) - w z z'`` are the roots t of the secular equation
 eigenpairs take O(r k) operations, where a dense solver takes O(r^3).
 """
 
+import ctypes
+from collections.abc import Callable
+from contextlib import suppress
+
 import numpy as np
-from scipy.linalg.lapack import dlasd4
+from scipy.linalg import cython_lapack
 
 EPSILON = float(np.finfo(np.float64).eps)
 # Up to this order the dense solver is the faster.
@@ -38,40 +42,84 @@ def downdated_axes(
     eigenvalues, z = np.asarray(eigenvalues, np.float64), np.asarray(z, np.float64)
     if len(z) > DENSE_ORDER and k > 0 and weight > 0:
         scale = eigenvalues[0]
-        with np.errstate(all="ignore"):
-            solved = _solve_secular(eigenvalues / scale, z * np.sqrt(weight / scale), k)
-        if solved is not None:
-            return solved[0] * scale, solved[1]
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            values, vectors = _solve_secular(eigenvalues / scale, z * np.sqrt(weight / scale), k)
+            return values * scale, vectors
     values, vectors = np.linalg.eigh(np.diag(eigenvalues) - np.outer(weight * z, z))
     return values[::-1][:k], np.ascontiguousarray(vectors[:, ::-1][:, :k])
 
 
-def _solve_secular(e: np.ndarray, z: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Eigenpairs of ``diag(e) - z z'`` with e[0] = 1, or None where they cannot be trusted."""
-    # LAPACK solves for diag(poles^2) + z z', which is the identity minus this matrix.
-    poles = np.sqrt(1 - e)
-    if not (np.diff(poles[: k + 1]) > 0).all():
-        return None
+def _solve_secular(e: np.ndarray, z: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenpairs of ``diag(e) - z z'`` with e[0] = 1, or LinAlgError in a degenerate case."""
+    distinct = e[1:] < e[:-1]
+    if not distinct[:k].all():
+        raise np.linalg.LinAlgError("a repeated eigenvalue leaves no interval for a root")
     # A zero in z would put a root on its pole. This change is within the matrix's rounding error.
     z = np.where(np.abs(z) < EPSILON, EPSILON, z)
-    length = np.linalg.norm(z)
-    direction, rho = z / length, length**2
+    rho = z @ z
+    # LAPACK solves for the negative of this matrix, ``diag(-e) + rho u u'`` with u of length one.
+    solve = _all_roots if 2 * k > len(e) and distinct.all() else _first_roots
+    roots, axes = solve(-e, z / np.sqrt(rho), rho, k)
 
-    # Each e - t comes as the product of two factors that are free of cancellation. Subtracting
-    # a root from a pole close to it would lose the digits that keep the vectors orthogonal.
-    gaps = np.empty((k, len(e)))
-    for root, gap in enumerate(gaps):
-        differences, _, sums, failed = dlasd4(root, poles, direction, rho)
-        if failed:
-            return None
-        np.multiply(differences, sums, gap)
-    values = e[:k] + gaps.diagonal()
-    axes = np.divide(z, gaps, out=gaps)
-    norms = np.sqrt(np.vecdot(axes, axes))
-    residuals = (1 + axes @ z) * length / norms
-    axes /= norms[:, None]
+    # The sum of the axes shows a bad root, or a loss of orthogonality, in O(r k) operations.
+    probe = axes.sum(axis=0)
+    residual = (e * probe - z * (z @ probe) + roots @ axes) / (1 + rho)
+    errors = np.concatenate([residual, axes @ probe - 1])
+    if not np.abs(errors).max() <= 16 * len(e) * EPSILON:
+        raise np.linalg.LinAlgError("the axes are less accurate than a dense solver's")
+    return -roots, axes.T
 
-    # Row sums of V'V - I reveal a loss of orthogonality without the cost of forming it.
-    overlaps = axes @ axes.sum(axis=0) - 1
-    errors = np.concatenate([residuals / (1 + rho), overlaps])
-    return (values, axes.T) if np.abs(errors).max() <= 16 * len(e) * EPSILON else None
+
+def _first_roots(
+    poles: np.ndarray, u: np.ndarray, rho: float, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` least eigenvalues, found one by one, and their vectors as rows."""
+    # LAPACK gives each gap from a pole to the root directly. Subtracting the two would lose the
+    # digits that keep the vectors orthogonal.
+    roots, gaps = np.empty(k), np.empty((k, len(poles)))
+    for j in range(k):
+        _dlaed4(len(poles), j + 1, poles, u, gaps[j], rho, roots[j:])
+    axes = np.divide(u, gaps, out=gaps)
+    axes /= np.sqrt(np.vecdot(axes, axes))[:, None]
+    return roots, axes
+
+
+def _all_roots(
+    poles: np.ndarray, u: np.ndarray, rho: float, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same from one call that finds them all, which is the faster where most are wanted."""
+    r = len(poles)
+    roots, work, axes = np.empty(r), np.empty((r, r)), np.empty((r, r))
+    _dlaed9(r, 1, r, r, roots, work, r, rho, poles, u, axes, r)
+    return roots[:k], axes[:k]
+
+
+def _lapack(name: str) -> Callable[..., None]:
+    """A routine of SciPy's LAPACK that runs without the GIL, less its last argument, `info`.
+
+    SciPy's only Python wrapper for the secular equation, `lasd4`, holds the GIL.
+    """
+    text, anything = ctypes.c_char_p, ctypes.py_object
+    label = ctypes.PYFUNCTYPE(text, anything)(("PyCapsule_GetName", ctypes.pythonapi))
+    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, anything, text)
+    capsule = cython_lapack.__pyx_capi__[name]
+    address = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label(capsule))
+    routine = ctypes.CFUNCTYPE(None)(address)
+
+    def call(*arguments: np.ndarray | float) -> None:
+        info = ctypes.c_int()
+        routine(*map(_reference, arguments), ctypes.byref(info))
+        if info.value:
+            raise np.linalg.LinAlgError(f"{name} did not converge")
+
+    return call
+
+
+def _reference(value: np.ndarray | float) -> object:
+    """Fortran takes every argument by its address."""
+    if isinstance(value, np.ndarray):
+        return ctypes.byref(ctypes.c_char.from_buffer(value))
+    return ctypes.byref(ctypes.c_int(value) if isinstance(value, int) else ctypes.c_double(value))
+
+
+_dlaed4, _dlaed9 = _lapack("dlaed4"), _lapack("dlaed9")

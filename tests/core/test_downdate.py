@@ -48,8 +48,9 @@ def test_eigenpairs_equal_the_dense_solver(spectrum, change):
         assert_leading_eigenpairs(eigenvalues, z, 1.1, k)
 
 
-def test_leaving_an_image_out_equals_a_new_fit_and_needs_no_dense_solver(monkeypatch):
-    n, k = 50, 48
+@pytest.mark.parametrize("k", [10, 48])
+def test_leaving_an_image_out_equals_a_new_fit_and_needs_no_dense_solver(monkeypatch, k):
+    n = 50
     images = np.random.default_rng(0).normal(size=(n, 80)) / np.arange(1, 81)
     left, singular, axes = np.linalg.svd(images - images.mean(axis=0), full_matrices=False)
     monkeypatch.delattr(np.linalg, "eigh")
@@ -62,13 +63,15 @@ def test_leaving_an_image_out_equals_a_new_fit_and_needs_no_dense_solver(monkeyp
         np.testing.assert_allclose(np.abs(cosines), np.eye(k), atol=1e-9)
 
 
-@pytest.mark.parametrize(("error", "failed"), [(0, 1), (1e-8, 0), (np.nan, 0)])
-def test_a_bad_root_falls_back_to_the_dense_solver(monkeypatch, error, failed):
-    solve = downdate.dlasd4
+@pytest.mark.parametrize(("root_error", "axis_error"), [(1e-8, 0), (0, 1e-8), (0, np.nan)])
+def test_a_bad_solution_falls_back_to_the_dense_solver(monkeypatch, root_error, axis_error):
+    solve = downdate._first_roots
 
     def spoiled(*arguments):
-        differences, root, sums, _ = solve(*arguments)
-        return differences + error, root, sums, failed
+        roots, axes = solve(*arguments)
+        roots[3] += root_error
+        axes[3] += axis_error * axes[4]
+        return roots, axes
 
-    monkeypatch.setattr(downdate, "dlasd4", spoiled)
+    monkeypatch.setattr(downdate, "_first_roots", spoiled)
     assert_leading_eigenpairs(np.linspace(2, 1, 40), np.full(40, 0.1), 1.0, 10)
