@@ -118,7 +118,7 @@ def _lapack(name: str) -> Callable[..., None]:
 def _reference(value: np.ndarray | float) -> object:
     """Fortran takes every argument by its address."""
     if isinstance(value, np.ndarray):
-        return ctypes.byref(ctypes.c_char.from_buffer(value))
+        return ctypes.byref(ctypes.c_char.from_buffer(value.data))
     return ctypes.byref(ctypes.c_int(value) if isinstance(value, int) else ctypes.c_double(value))
 
 
