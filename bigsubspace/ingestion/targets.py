@@ -1,0 +1,82 @@
+"""The dataset that a write creates, replaces or extends."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..storage.dataset import DATASET
+from ..storage.drafts import ArrayWriter, Draft
+from ..storage.locations import Location
+from ..storage.manifest import Manifest
+from ..storage.shards import Layout
+
+IMAGE_DIMS = {2: ("feature",), 3: ("y", "x"), 4: ("y", "x", "channel")}
+
+
+def base_of(location: Location, *, force: bool, append: bool) -> Manifest | None:
+    """The manifest of the dataset to extend, if this is an append."""
+    if force and append:
+        raise InputError("--append keeps the dataset and --force replaces it. Give one of them.")
+    return Manifest.read(location, DATASET) if append else None
+
+
+def recipe_of(base: Manifest | None) -> dict[str, Any] | None:
+    return base.arrays["images"]["attributes"].get("recipe") if base else None
+
+
+def check_images(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if len(shape) not in IMAGE_DIMS or not all(shape[1:]):
+        raise InputError(
+            f"The images have shape {shape}. Give (n, height, width), "
+            "(n, height, width, channels) or (n, pixels)."
+        )
+    if dtype.kind not in "biuf":
+        raise InputError(f"The images have dtype {dtype}. Give integers or floats.")
+    if shape[0] == 0:
+        raise InputError("There are no images to write. Give at least one.")
+
+
+def check_columns(names: list[str], ndim: int, base: Manifest | None) -> None:
+    for name in names:
+        if name in ("images", "sample", *IMAGE_DIMS[ndim]):
+            raise InputError(f"A column cannot be called {name!r}, as the images use that name.")
+    stored = [name for name in base.arrays if name != "images"] if base else names
+    if set(stored) != set(names):
+        raise InputError(
+            f"The dataset has the columns {sorted(stored)}, but the new images have "
+            f"{sorted(names)}. An append needs the same columns."
+        )
+
+
+def declare(
+    draft: Draft,
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    *,
+    chunks: int | None = None,
+    recipe: dict[str, Any] | None = None,
+) -> ArrayWriter:
+    """Add to the draft an array with `shape[0]` new rows."""
+    own_dims = tuple(f"{name}_{axis}" for axis in range(1, len(shape)))
+    dims = ("sample", *(IMAGE_DIMS[len(shape)] if name == "images" else own_dims))
+    if draft.base is None:
+        attributes = {"recipe": recipe} if recipe else {}
+        return draft.add(name, Layout.choose(shape, dtype, chunks), dims, attributes)
+    metadata = draft.base.arrays[name]
+    old = Layout.from_metadata(metadata)
+    widens = name != "images" and dtype.kind == old.dtype.kind and np.can_cast(dtype, old.dtype)
+    if shape[1:] != old.shape[1:] or not (dtype == old.dtype or widens):
+        raise InputError(
+            f"The dataset holds {name} as {_form(old.shape, old.dtype)}, but the new rows are "
+            f"{_form(shape, dtype)}. Convert them, or write a separate dataset."
+        )
+    grown = replace(old, shape=(old.rows + shape[0], *shape[1:]))
+    return draft.add(name, grown, dims, metadata["attributes"])
+
+
+def _form(shape: tuple[int, ...], dtype: np.dtype) -> str:
+    kind = "text" if dtype.kind == "O" else str(dtype)
+    return f"{' x '.join(map(str, shape[1:]))} {kind}".strip()

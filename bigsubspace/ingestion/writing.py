@@ -1,0 +1,187 @@
+"""Arrays into stores. A lazy array is written by the workers, one shard to a task."""
+
+import sys
+from collections.abc import Mapping
+from functools import partial
+from itertools import accumulate
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+
+from ..errors import InputError
+from ..storage.arrays import StoredArray
+from ..storage.dataset import DATASET, open_columns
+from ..storage.drafts import ArrayWriter, Draft
+from ..storage.locations import Location, Url
+from ..storage.shards import Layout
+from ..storage.values import storable, storable_dtype
+from .targets import base_of, check_columns, check_images, declare, recipe_of
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def write_dataset(
+    url: Url,
+    images: Any,
+    *,
+    force: bool = False,
+    append: bool = False,
+    chunks: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **columns: Any,
+) -> "xr.Dataset":
+    """Store images, with any number of columns, and return the dataset opened lazily.
+
+    Parameters
+    ----------
+    url
+        A local path or an fsspec URL.
+    images : array of shape (n, height, width[, channels]) or (n, pixels)
+        NumPy, Dask, Zarr or xarray. An xarray Dataset brings its columns along.
+    force
+        Replace a dataset. The old one stays whole until the new one is ready, so it may be
+        the source.
+    append
+        Add rows to a dataset that has the same columns, image shape and dtype.
+    chunks
+        Images in a chunk. The default is up to 4 MiB of them.
+    storage_options
+        Passed to fsspec, here and on the workers.
+    **columns : arrays of shape (n,)
+        Labels, groups, paths and so on: numbers, dates or text.
+
+    Examples
+    --------
+    >>> images = np.zeros((3, 8, 8), np.uint8)
+    >>> write_dataset("memory://three.zarr", images, label=["a", "b", "a"]).label.values
+    array(['a', 'b', 'a'], dtype=object)
+    """
+    if chunks is not None and not (isinstance(chunks, Integral) and chunks > 0):
+        raise InputError(f"chunks is {chunks!r}. Give the number of images in a chunk.")
+    if hasattr(images, "data_vars"):
+        if "images" not in images.data_vars:
+            raise InputError("The Dataset has no variable `images`. Give the variable to store.")
+        along = {k: v for k, v in images.variables.items() if v.dims == ("sample",)}
+        images, columns = images["images"], {k: along[k] for k in along if k != "sample"} | columns
+    location = Location.of(url, storage_options)
+    base = base_of(location, force=force, append=append)
+    recipe = _recipe_for(images)
+    if recipe and recipe_of(base) not in (None, recipe):
+        raise InputError(
+            f"The dataset was prepared by {recipe_of(base)}, but the new images by {recipe}. "
+            "Ingest their files with --append, which prepares them alike."
+        )
+    pixels = _as_array("images", images)
+    check_images(pixels.shape, pixels.dtype)
+    check_columns(list(columns), pixels.ndim, base)
+    arrays = {"images": pixels} | {name: _as_array(name, v) for name, v in columns.items()}
+    with Draft(location, DATASET, force=force, base=base) as draft:
+        write_arrays(draft, arrays, chunks=chunks and int(chunks), recipe=recipe)
+        draft.commit(base.content if base else None)
+    return open_columns(location, DATASET)
+
+
+def write_columns(
+    url: Url, columns: Mapping[str, Any], *, kind: str, force: bool = False
+) -> "xr.Dataset":
+    """Store arrays of shape (n,) or (n, k), computing the lazy ones in one graph.
+
+    The second dimension of the array `name` is called `name_1`. The result is opened lazily, as
+    `storage.dataset.open_columns` does.
+    """
+    location = Location.of(url)
+    arrays = {name: _as_array(name, values) for name, values in columns.items()}
+    with Draft(location, kind, force=force) as draft:
+        write_arrays(draft, arrays)
+        draft.commit()
+    return open_columns(location, kind)
+
+
+def write_arrays(draft: Draft, arrays: Mapping[str, Any], **image_options: Any) -> None:
+    """Declare and fill NumPy or Dask arrays of equal length."""
+    writers = {}
+    for name, values in arrays.items():
+        leader = next(iter(arrays))
+        if values.shape[:1] != arrays[leader].shape[:1]:
+            raise InputError(
+                f"{name} has shape {values.shape}, but {leader} has {len(arrays[leader])} rows. "
+                "Give one value for each row."
+            )
+        options = image_options if name == "images" else {}
+        dtype = storable_dtype(name, values.dtype)
+        writers[name] = declare(draft, name, values.shape, dtype, **options)
+    pending = []
+    for name, values in arrays.items():
+        if not isinstance(values, da.Array):
+            writers[name].write_all(values)
+        elif writers[name].spans:
+            pending.append(_shard_tasks(writers[name], values))
+    if pending:
+        from ..engine.tasks import compute
+
+        compute("Writing", *pending)
+
+
+def _shard_tasks(writer: ArrayWriter, values: da.Array) -> da.Array:
+    rows = tuple(stop - start for start, stop in writer.spans)
+    shards = values.rechunk((rows, *values.shape[1:]))
+    write = partial(_write_block, writer, np.array([0, *accumulate(rows)]))
+    done = np.empty((0,) * values.ndim, bool)
+    return shards.map_blocks(write, chunks=(1,) * values.ndim, meta=done)
+
+
+def _write_block(
+    writer: ArrayWriter, starts: np.ndarray, block: np.ndarray, block_id: Any = None
+) -> np.ndarray:
+    start, array = int(starts[block_id[0]]), writer.array
+    block = storable(array.name, _unmasked(array.name, block), start)
+    if array.dtype.kind == "O" and block.dtype.kind != "O":
+        raise InputError(
+            f"{array.name} is a Dask array of objects, but row {start} is not text. "
+            "Give it a numeric dtype with `astype`."
+        )
+    writer.write(start, block)
+    return np.ones((1,) * block.ndim, bool)
+
+
+def _as_array(name: str, values: Any) -> np.ndarray | da.Array:
+    """A Dask array of known shape if `values` is lazy, or else a NumPy array fit to store."""
+    if hasattr(values, "dims"):
+        values = values.transpose("sample", ...) if "sample" in values.dims else values
+        values = values.data
+    if hasattr(values, "to_dask_array"):
+        values = values.to_dask_array()
+    if "zarr" in sys.modules and isinstance(values, sys.modules["zarr"].Array):
+        stored = StoredArray.of(values)
+        shard_rows = Layout.choose(stored.shape, stored.dtype).shard_rows
+        values = stored.lazy(max(1, shard_rows // stored.chunks[0]) * stored.chunks[0])
+    if isinstance(values, da.Array):
+        return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
+    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
+        values = np.array(values, object)  # Or NumPy would turn a NaN among text into "nan".
+    try:
+        values = _unmasked(name, values)
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"The rows of {name} differ in shape. Give them one shape.") from None
+    return storable(name, values)
+
+
+def _unmasked(name: str, values: Any) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError(f"{name} has masked values, which a store cannot keep. Fill them first.")
+    return np.asarray(values)
+
+
+def _recipe_for(images: Any) -> dict[str, Any] | None:
+    """The recipe of xarray images, unless they have since been cropped or converted."""
+    recipe = images.attrs.get("recipe") if hasattr(images, "dims") else None
+    if isinstance(recipe, dict):
+        form = list(images.shape[1:]), str(images.dtype)
+        if form == (recipe.get("shape"), recipe.get("dtype")):
+            return recipe
+    return None

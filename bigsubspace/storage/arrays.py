@@ -1,0 +1,155 @@
+"""Arrays in storage that any process can read by rows, with every read checked.
+
+Workers import this module, so it loads neither xarray, pandas nor zarr.
+"""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import BigsubspaceError, StoreError
+from .locations import Location
+from .manifest import Manifest, read_mark
+from .shards import DamagedShardError, Layout, stamp_of
+
+if TYPE_CHECKING:
+    import dask.array as da
+    import zarr
+
+_BEHIND: dict[str, "StoredArray"] = {}
+
+
+class StoredArray(ABC):
+    """A handle on an array in storage, small when pickled.
+
+    To count the reads of our stores in a process, wrap `ShardedArray.read_chunks`.
+
+    Attributes
+    ----------
+    chunks
+        The shape of an efficient read.
+    identity
+        Unique to this write of this array; None if other software wrote it.
+    location
+        The absolute path or URL of the store, without secrets.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    chunks: tuple[int, ...]
+    identity: str | None
+    location: str
+
+    @staticmethod
+    def of(array: "zarr.Array") -> "StoredArray":
+        """Wrap an open Zarr array. One of ours keeps its identity and all of its checks."""
+        from .foreign import wrap
+
+        return wrap(array)
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Rows `start` to `stop`, clipped to the array, in new memory. Text has dtype object."""
+
+    def lazy(self, rows: int) -> "da.Array":
+        """A Dask array in blocks of `rows` rows, which `stored_behind` recognizes."""
+        import dask.array as da
+
+        chunks = da.core.normalize_chunks((rows, *self.shape[1:]), self.shape)
+        meta = np.empty((0,) * len(self.shape), self.dtype)
+        array = da.map_blocks(partial(_read_block, self, rows), chunks=chunks, meta=meta)
+        if self.identity is not None:
+            _BEHIND[array.name] = self
+        return array
+
+
+def _read_block(stored: StoredArray, rows: int, block_id: Any = None) -> np.ndarray:
+    return stored.read(block_id[0] * rows, (block_id[0] + 1) * rows)
+
+
+def stored_behind(array: "da.Array") -> StoredArray | None:
+    """The stored array that a Dask array from `open_dataset` stands for, if it is untouched."""
+    return _BEHIND.get(array.name)
+
+
+class ShardedArray(StoredArray):
+    """The array `name` in one of our stores."""
+
+    def __init__(
+        self, root: Location, name: str, layout: Layout, origin: str, identity: str
+    ) -> None:
+        self.root, self.name, self.layout, self.origin = root, name, layout, origin
+        self.shape, self.dtype = layout.shape, layout.dtype
+        self.chunks = (layout.chunk_rows, *layout.shape[1:])
+        self.identity = f"{identity}/{name}"
+        self.location = str(root)
+
+    @classmethod
+    def open(cls, root: Location, manifest: Manifest, name: str) -> "ShardedArray":
+        layout = Layout.from_metadata(manifest.arrays[name])
+        return cls(root, name, layout, manifest.origin, manifest.identity)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {self.shape} {self.dtype} in {self.location}>"
+
+    def __dask_tokenize__(self) -> tuple[str | None, str]:
+        return self.identity, self.location
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        layout = self.layout
+        stop = min(stop, layout.rows)
+        if start >= stop or not layout.shards:
+            return np.empty((max(0, stop - start), *self.shape[1:]), self.dtype)
+        first, last = start // layout.chunk_rows, -(-stop // layout.chunk_rows)
+        out = np.empty((last - first, *self.chunks), self.dtype)
+        per_shard = layout.shard_rows // layout.chunk_rows
+        for shard in range(first // per_shard, -(-last // per_shard)):
+            chunks = range(max(first, shard * per_shard), min(last, (shard + 1) * per_shard))
+            self.read_chunks(chunks, out[chunks.start - first : chunks.stop - first])
+        offset = first * layout.chunk_rows
+        return out.reshape(-1, *self.shape[1:])[start - offset : stop - offset]
+
+    def read_all(self) -> np.ndarray:
+        return self.read(0, self.layout.rows).reshape(self.shape)
+
+    def read_chunks(self, chunks: range, out: np.ndarray) -> None:
+        """Fetch and decode consecutive chunks of one shard. Every read passes through here."""
+        layout = self.layout
+        shard, first = divmod(chunks.start, layout.shard_rows // layout.chunk_rows)
+        file = self.file(shard)
+        try:
+            head = file.read(0, layout.head_size)
+            index = layout.decode_head(head, stamp_of(self.origin, self.name, shard))
+            index = index[first : first + len(chunks)]
+            begin, end = index[0][0], sum(index[-1])
+            if end >= 2**64:
+                raise DamagedShardError("is from before an append")
+            body = memoryview(file.read(begin, end) or b"")
+            for (offset, length), target in zip(index, out, strict=True):
+                layout.decode_chunk(body[offset - begin : offset - begin + length], length, target)
+        except DamagedShardError as damage:
+            raise self._explain(shard, damage) from None
+
+    def file(self, shard: int) -> Location:
+        return self.root / f"{self.name}/{self.layout.key(shard)}"
+
+    def _explain(self, shard: int, damage: DamagedShardError) -> BigsubspaceError:
+        mark = read_mark(self.root)
+        if mark is None and self.root.info() is None:
+            return unseen(self.location)
+        if mark is not None and mark.get("origin") != self.origin:
+            return StoreError(f"{self.root} was rewritten after it was opened. Open it again.")
+        start, stop = self.layout.span(shard)
+        return StoreError(
+            f"{self.root} is damaged: chunk {self.name}/{self.layout.key(shard)} (rows {start} to "
+            f"{stop - 1}) {damage}. Restore it from a copy, or write the store again."
+        )
+
+
+def unseen(location: object) -> StoreError:
+    return StoreError(
+        f"This process cannot see {location}. It was moved or deleted, or the workers do not share "
+        "that path: use a shared file system or an object store."
+    )

@@ -1,0 +1,229 @@
+"""A store while it is being written.
+
+A new store is marked incomplete, filled in place, and marked complete. A replacement is built in
+`.pending` inside the old store, which stays whole and readable until the new one is ready. An
+append adds shards past the old rows, which the old manifest does not mention.
+"""
+
+import json
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from ..errors import BigsubspaceError, InputError, StoreError
+from .arrays import ShardedArray
+from .locations import PARTIAL_SUFFIX, Location
+from .manifest import DOCUMENT, Manifest, mark_incomplete, read_mark
+from .publish import check_output
+from .shards import Layout, stamp_of
+
+PENDING = ".pending"
+_CLAIM = f"{PENDING}/claim.json"
+
+
+@dataclass(frozen=True)
+class ArrayWriter:
+    """Writes the shards of one array from any process. Each shard has one writer.
+
+    The first `kept` rows are there already; the shard that they end in is replaced in one step by
+    one that begins with the same rows.
+    """
+
+    array: ShardedArray
+    kept: int
+    store: Location
+    token: str
+
+    def __dask_tokenize__(self) -> tuple[str, str]:
+        return self.token, self.array.name
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """For each shard to write, the start and stop of its rows among the new ones."""
+        layout = self.array.layout
+        spans = map(layout.span, layout.shards[self.kept // layout.shard_rows :])
+        return [(max(0, a - self.kept), b - self.kept) for a, b in spans if b > self.kept]
+
+    def write(self, start: int, block: np.ndarray) -> None:
+        """Write the new rows of the span that begins at `start`."""
+        array, layout = self.array, self.array.layout
+        shard = (self.kept + start) // layout.shard_rows
+        first, stop = layout.span(shard)
+        expected = (stop - self.kept - start, *layout.shape[1:])
+        if block.shape != expected or not np.can_cast(block.dtype, layout.dtype):
+            raise InputError(
+                f"{array.name} gave a block of {block.dtype} {block.shape} at row {start}, but "
+                f"declared {layout.dtype} {expected}. Correct the Dask array's dtype or chunks."
+            )
+        if first < self.kept:
+            block = np.concatenate([array.read(first, self.kept), block])
+        content = layout.encode_shard(block, stamp_of(array.origin, array.name, shard))
+        _check_claim(self.store, self.token)
+        array.file(shard).write(content)
+
+    def write_all(self, values: np.ndarray) -> None:
+        for start, stop in self.spans:
+            self.write(start, np.atleast_1d(values)[start:stop])
+
+
+class Draft:
+    """Declare arrays with `add`, have their shards written, then `commit`, all inside `with`.
+
+    Parameters
+    ----------
+    base
+        The manifest of the store to append to.
+    job
+        Makes the draft resumable: it survives an error, and a later draft of the same job takes
+        over its `token` and its shards.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        kind: str,
+        *,
+        force: bool = False,
+        base: Manifest | None = None,
+        job: str | None = None,
+    ) -> None:
+        if base is None:
+            check_output(location, force, kind)
+        self.location, self.kind, self.base, self.job = location, kind, base, job
+        mark = read_mark(location) or {"complete": False}
+        self._fresh = mark.get("complete") is False
+        self._old_members = [name for name in mark.get("members", []) if is_member_name(name)]
+        self._folder = location if self._fresh or base else location / PENDING
+        self._writers: dict[str, ArrayWriter] = {}
+        self._metadata: dict[str, dict[str, Any]] = {}
+        self._committing = False
+        self._claim = {"job": job, "over": mark.get("identity")}
+        earlier = _read_claim(location)
+        self._resumed = job is not None and self._claim.items() <= earlier.items()
+        self.token: str = earlier["token"] if self._resumed else secrets.token_hex(16)
+        self.origin = base.origin if base else self.token
+
+    def __enter__(self) -> "Draft":
+        if self._resumed:
+            return self
+        (self.location / PENDING).remove()
+        if self._fresh:
+            mark_incomplete(self.location, self.kind, self._old_members)
+        (self.location / _CLAIM).write(json.dumps({**self._claim, "token": self.token}).encode())
+        if self._fresh:
+            self._remove(self._old_members)
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None and self.job is None and not self._committing:
+            with suppress(BigsubspaceError, OSError):  # The first error is the one to report.
+                self._abandon()
+
+    def add(
+        self,
+        name: str,
+        layout: Layout,
+        dims: tuple[str, ...] | None = None,
+        attributes: dict[str, Any] | None = None,
+    ) -> ArrayWriter:
+        """Declare an array. In an append, `layout` covers the old rows too."""
+        if not is_member_name(name):
+            raise InputError(
+                f"{name!r} cannot name a column. Use a name that has no slash and does not "
+                "begin with a dot or two underscores."
+            )
+        if name.casefold() in map(str.casefold, self._writers):
+            raise InputError(f"Two columns differ only by case: {name!r}. Rename one of them.")
+        if not self.base and name not in self._old_members and not self._resumed:
+            self._refuse_stranger(name)
+        kept = self.base.arrays[name]["shape"][0] if self.base else 0
+        self._metadata[name] = layout.metadata(dims, attributes or {})
+        self._writers[name] = self._writer(self._folder, name, layout, kept)
+        if self._fresh:
+            mark_incomplete(self.location, self.kind, list(self._writers))
+        return self._writers[name]
+
+    def scratch(self, layout: Layout) -> ArrayWriter:
+        """An array that lasts as long as the draft."""
+        return self._writer(self.location / PENDING, ".scratch", layout, 0)
+
+    def commit(self, content: Any = None, attributes: dict[str, Any] | None = None) -> None:
+        """Make the draft the store."""
+        _check_claim(self.location, self.token)
+        for writer in self._writers.values():
+            self._check_written(writer.array)
+        self._committing = True
+        if self._folder != self.location:
+            mark_incomplete(self.location, self.kind, [*self._old_members, *self._writers])
+            self._remove(self._old_members)
+            for name, writer in self._writers.items():
+                if writer.spans:
+                    (self._folder / name).move_to(self.location / name)
+        for name, metadata in self._metadata.items():
+            (self.location / name / DOCUMENT).write(json.dumps(metadata).encode())
+        Manifest(
+            self.kind, self.token, self.origin, self._metadata, content, self.job, attributes or {}
+        ).write(self.location)
+        (self.location / PENDING).remove()
+
+    def _writer(self, folder: Location, name: str, layout: Layout, kept: int) -> ArrayWriter:
+        array = ShardedArray(folder, name, layout, self.origin, self.token)
+        return ArrayWriter(array, kept, self.location, self.token)
+
+    def _refuse_stranger(self, name: str) -> None:
+        if (self.location / name).info() is not None:
+            raise InputError(f"{self.location / name} is in the way, and is not ours. Move it.")
+
+    def _check_written(self, array: ShardedArray) -> None:
+        folder = array.root / array.name
+        present = set(folder.children())
+        for key in map(array.layout.key, array.layout.shards):
+            if key not in present:
+                (self.location / _CLAIM).remove()  # So that the next run starts afresh.
+                raise StoreError(f"Chunk {folder / key} is missing. Write the store again.")
+        for name in present:
+            if name.endswith(PARTIAL_SUFFIX):  # Left by a worker that was killed.
+                (folder / name).remove()
+
+    def _abandon(self) -> None:
+        if _read_claim(self.location).get("token") != self.token:
+            return
+        self._remove([PENDING])
+        if self._fresh:
+            self._remove([*self._writers, DOCUMENT])
+            if self.location.is_local:
+                Path(self.location.url).rmdir()
+
+    def _remove(self, names: list[str]) -> None:
+        for name in names:
+            (self.location / name).remove()
+
+
+def is_member_name(name: str) -> bool:
+    """Whether Zarr allows this name for an array, and it stays inside the store."""
+    reserved = name == DOCUMENT or name.startswith((".", "__"))
+    return bool(name) and not reserved and not any(part in name for part in ("/", "\\", "::", "\0"))
+
+
+def _read_claim(store: Location) -> dict[str, Any]:
+    try:
+        return json.loads((store / _CLAIM).read() or "{}")
+    except ValueError:
+        return {}
+
+
+def _check_claim(store: Location, token: str) -> None:
+    """The write that began last owns the store. This also finds a worker on another disk."""
+    if _read_claim(store).get("token") != token:
+        raise StoreError(
+            f"This process cannot write to {store}: another write to it has begun, or the workers "
+            "do not share that path. Run one write at a time, on a shared file system or an "
+            "object store."
+        )

@@ -1,0 +1,141 @@
+"""The zarr.json at the root of every output. Writing it is what completes a write.
+
+It carries the metadata of every array, so opening a store is one read, and an append takes effect
+in one step.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import google_crc32c
+
+from ..errors import InputError, StoreError
+from .locations import Location
+
+FORMAT_VERSION = 1
+DOCUMENT = "zarr.json"
+MARK = "bigsubspace"
+
+
+class AlteredManifestError(StoreError):
+    """The root document is ours by its mark, but is not what we wrote."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What an output holds.
+
+    `identity` is renewed by every write. `origin` is kept by an append, and stamps the shards.
+    `job` names the checkpointed run that wrote it, if one did. `content` belongs to the `kind`.
+    """
+
+    kind: str
+    identity: str
+    origin: str
+    arrays: dict[str, dict[str, Any]]
+    content: Any = None
+    job: str | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    def write(self, location: Location) -> None:
+        mark = {
+            "kind": self.kind,
+            "format_version": FORMAT_VERSION,
+            "complete": True,
+            "identity": self.identity,
+            "origin": self.origin,
+            "job": self.job,
+            "members": list(self.arrays),
+            "content": self.content,
+        }
+        mark["checksum"] = _checksum(mark, self.arrays)
+        consolidated = {"kind": "inline", "must_understand": False, "metadata": self.arrays}
+        _write_group(location, {**self.attributes, MARK: mark}, consolidated_metadata=consolidated)
+
+    @classmethod
+    def read(cls, location: Location, kind: str | None = None) -> "Manifest":
+        """The manifest of a complete output, or an error that says what is there instead."""
+        document = _read_document(location)
+        mark = _mark_in(document)
+        if mark is None:
+            raise InputError(
+                f"{location} is Zarr that bigsubspace did not write. "
+                "If it holds images, `bigsubspace ingest` makes a dataset of them."
+            )
+        version = mark.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise StoreError(
+                f"{location} has a newer format (version {version}) than this bigsubspace reads "
+                f"(version {FORMAT_VERSION}). Upgrade bigsubspace."
+            )
+        if mark.get("complete") is False:
+            raise StoreError(
+                f"{location} is incomplete: its write was interrupted, or is still running. "
+                "Run the command that makes it again."
+            )
+        arrays = (document.get("consolidated_metadata") or {}).get("metadata")
+        if mark.pop("checksum", None) != _checksum(mark, arrays):
+            raise AlteredManifestError(
+                f"{location / DOCUMENT} fails its checksum: it is damaged, or other software has "
+                "rewritten the store. Restore it from a copy, or write it again."
+            )
+        if kind not in (None, mark["kind"]):
+            raise InputError(f"{location} holds a {mark['kind']}, where a {kind} is needed.")
+        arrays = {name: arrays[name] for name in mark["members"]}
+        fields = (mark["kind"], mark["identity"], mark["origin"])
+        return cls(*fields, arrays, mark["content"], mark["job"])
+
+
+def mark_incomplete(location: Location, kind: str, members: list[str]) -> None:
+    """Declare the folder ours and unfit to read. `members` are ours to delete."""
+    mark = {"kind": kind, "format_version": FORMAT_VERSION, "complete": False, "members": members}
+    _write_group(location, {MARK: mark})
+
+
+def read_mark(location: Location) -> dict[str, Any] | None:
+    """Our entry in the root document, unchecked; None if the folder is not visibly ours."""
+    content = (location / DOCUMENT).read()
+    try:
+        return _mark_in(json.loads(content or "{}"))
+    except ValueError:
+        return None
+
+
+def _mark_in(document: Any) -> dict[str, Any] | None:
+    match document:
+        case {"node_type": "group", "attributes": {"bigsubspace": {"kind": str()} as mark}}:
+            return mark
+    return None
+
+
+def _read_document(location: Location) -> Any:
+    content = (location / DOCUMENT).read()
+    if content is None:
+        if location.info() is None:
+            raise InputError(f"There is nothing at {location}. Check the path.")
+        if any((location / name / DOCUMENT).info() for name in location.children()[:3]):
+            raise StoreError(
+                f"{location} has no {DOCUMENT}: it is incomplete, or only the folder above a "
+                "store. Give the store itself, or copy or write it again."
+            )
+        raise InputError(
+            f"{location} is not a bigsubspace dataset, model or result. "
+            "If it holds images, `bigsubspace ingest` makes a dataset of them."
+        )
+    try:
+        return json.loads(content)
+    except ValueError:
+        raise StoreError(
+            f"{location / DOCUMENT} is cut short or damaged. "
+            "Restore it from a copy, or write it again."
+        ) from None
+
+
+def _write_group(location: Location, attributes: dict[str, Any], **more: Any) -> None:
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attributes, **more}
+    (location / DOCUMENT).write(json.dumps(group).encode())
+
+
+def _checksum(*parts: Any) -> int:
+    return google_crc32c.value(json.dumps(parts, sort_keys=True).encode())
