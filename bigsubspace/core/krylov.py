@@ -1,0 +1,119 @@
+"""Leading eigenpairs of a matrix that is known only by its products: restarted block Krylov."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bigsubspace.core.pixels import DOUBLE, SINGLE, reciprocal
+from bigsubspace.errors import ConvergenceError
+
+# The basis grows to this many blocks, and is then cut back to the best two.
+BASIS_BLOCKS = 6
+MOST_STEPS = 100
+
+
+def block_size(k: int, order: int) -> int:
+    """Vectors in a step. The spare ones widen the gap on which convergence depends."""
+    return min(k + max(14, k // 5), order)
+
+
+@dataclass
+class Iteration:
+    """Block Krylov iteration with thick restarts. Vectors are rows throughout.
+
+    Attributes
+    ----------
+    multiply : callable
+        ``multiply(Q, dtype)`` is ``Q @ A``, from products of that precision.
+    tol : float
+        The largest residual ``|A v - t v| / t`` accepted. Eigenvalue errors are of its square.
+    steps, residuals
+        How many products have been taken, and the residuals of the last solution.
+    """
+
+    multiply: Callable[[np.ndarray, np.dtype], np.ndarray]
+    tol: float
+    most_steps: int = MOST_STEPS
+    steps: int = 0
+    residuals: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def solve(self, start: np.ndarray, k: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """The k largest eigenvalues and their vectors, from the block `start`."""
+        block, order = start.shape
+        basis, products = np.empty((2, min(BASIS_BLOCKS * block, order), order))
+        projected = np.empty((len(basis), len(basis)))
+        size, first_step = 0, self.steps
+        fresh = _completed(start)
+        while len(fresh) and self.steps < first_step + self.most_steps:
+            new = slice(size, size + len(fresh))
+            size = new.stop
+            basis[new], products[new] = fresh, self.multiply(fresh, dtype)
+            self.steps += 1
+            projected[new, :size] = products[new] @ basis[:size].T
+            values, mixing = np.linalg.eigh(projected[:size, :size])
+            values, mixing = values[::-1], np.ascontiguousarray(mixing.T[::-1])
+
+            vectors = mixing[:block] @ basis[:size]
+            errors = mixing[:block] @ products[:size]
+            errors -= values[:block, None] * vectors
+            norms = np.sqrt(np.vecdot(errors, errors))
+            floor = 8 * np.sqrt(order) * DOUBLE * abs(values[0])
+            self.residuals = norms[:k] * reciprocal(np.maximum(values[:k], floor / self.tol))
+            unsettled = norms > np.maximum(self._allowed(values[:block], k), floor)
+            if dtype == np.float32 and self._needs_double(values, k, self.steps - first_step):
+                return self.solve(vectors, k, np.dtype(np.float64))
+            if not unsettled[:k].any():
+                return np.where(values[:k] > floor, values[:k], 0), vectors[:k]
+
+            if size + unsettled.sum() > len(basis) and len(basis) < order:
+                kept = mixing[: 2 * block]
+                basis[: len(kept)], products[: len(kept)] = (
+                    kept @ basis[:size],
+                    kept @ products[:size],
+                )
+                size = len(kept)
+                projected[:size, :size] = np.diag(values[:size])
+            fresh = _orthonormal(errors[unsettled], basis[:size])[: order - size]
+        if dtype == np.float32:
+            return self.solve(vectors, k, np.dtype(np.float64))
+        raise ConvergenceError(
+            f"After {self.steps} passes the largest residual is {self.residuals.max():.2g}, and "
+            f"tol is {self.tol:g}. Raise tol, ask for fewer components, or choose the solver "
+            "'covariance' or 'gram'."
+        )
+
+    def _allowed(self, values: np.ndarray, k: int) -> np.ndarray:
+        # An eigenvalue is off by about residual^2 / gap, where the gap is to what lies outside the
+        # block. Where that gap is under a tenth, the residual must be smaller to make up for it.
+        gaps = 1 - values[-1] * reciprocal(values)
+        wanted = self.tol * values * np.sqrt(np.clip(10 * gaps, 1e-2, 1))
+        return np.concatenate([wanted[:k], np.full(len(values) - k, wanted[k - 1])])
+
+    def _needs_double(self, values: np.ndarray, k: int, steps: int) -> bool:
+        # Single-precision products are noisy in proportion to the largest eigenvalue.
+        return steps >= 3 and self.tol * values[k - 1] < SINGLE / 4 * values[0]
+
+
+def _orthonormal(rows: np.ndarray, against: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of what `rows` add to the orthonormal rows of `against`."""
+    rows = rows * reciprocal(np.sqrt(np.vecdot(rows, rows)))[:, None]
+    for _ in range(2):  # The second round mends the rounding of the first.
+        rows -= (rows @ against.T) @ against
+        lengths, mixing = np.linalg.eigh(rows @ rows.T)
+        kept = lengths > 1e-12
+        rows = (mixing[:, kept] / np.sqrt(lengths[kept])).T @ rows
+    return rows
+
+
+def _completed(rows: np.ndarray) -> np.ndarray:
+    """As many orthonormal rows as `rows` has, whose span includes theirs."""
+    found = _orthonormal(rows, rows[:0])
+    return np.concatenate([found, complement(found, len(rows) - len(found))])
+
+
+def complement(rows: np.ndarray, count: int) -> np.ndarray:
+    """`count` orthonormal rows that are orthogonal to the given orthonormal ones."""
+    if not count:
+        return rows[:0]
+    return _orthonormal(np.random.default_rng(0).standard_normal((count, rows.shape[1])), rows)

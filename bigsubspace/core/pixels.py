@@ -1,0 +1,42 @@
+"""From stored pixels to the floating-point rows that the mathematics works on."""
+
+import numpy as np
+
+DOUBLE = float(np.finfo(np.float64).eps)
+SINGLE = float(np.finfo(np.float32).eps)
+# Products of narrower rows are so cheap that single precision would save nothing.
+NARROWEST_SINGLE = 128
+# Rows of about this many values stay in a core's own cache from one operation to the next.
+TILE_VALUES = 2**16
+
+
+def product_dtype(stored: np.dtype, width: int) -> np.dtype:
+    """The precision of cross products: single where the pixels themselves have no more."""
+    is_short = stored.itemsize == 1 or (stored.kind == "f" and stored.itemsize <= 4)
+    return np.dtype(np.float32 if is_short and width >= NARROWEST_SINGLE else np.float64)
+
+
+def tiles(rows: int, width: int, at_least: int = 1) -> list[slice]:
+    """Runs of rows that fit the cache."""
+    step = max(at_least, TILE_VALUES // max(width, 1))
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.ndarray:
+    """Each row at zero mean and unit variance. A flat row becomes zeros."""
+    result = np.empty(pixels.shape, dtype)
+    ones = np.ones(pixels.shape[1], dtype)
+    for tile in tiles(*pixels.shape):
+        rows = result[tile]
+        rows[...] = pixels[tile]
+        if pixels.dtype != np.uint8:
+            # A rounded mean would leave a flat row a hair from zero, for the division to blow up.
+            rows -= rows[:, :1].copy()
+        rows -= (np.vecdot(rows, ones) / len(ones))[:, None]
+        rows *= reciprocal(np.sqrt(np.vecdot(rows, rows) / len(ones)))[:, None]
+    return result
+
+
+def reciprocal(values: np.ndarray) -> np.ndarray:
+    """1 / values, and zero where they are zero."""
+    return 1 / np.where(values == 0, np.inf, values)

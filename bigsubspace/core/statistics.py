@@ -1,0 +1,293 @@
+"""Statistics that merge: each takes blocks with `add`, and two of a kind are joined by ``+``."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bigsubspace.core.pixels import DOUBLE, SINGLE, product_dtype, reciprocal, standardized, tiles
+from bigsubspace.core.products import BYTE_CENTRE, add_cross_product
+
+# Up to this many classes, a dense matrix of indicators sums rows faster than a sparse one.
+FEW_CLASSES = 16
+
+
+def class_sums(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
+    """The sum of the rows of each class, in the precision of the rows; exact for bytes."""
+    if rows.dtype == np.uint8:
+        sums = np.zeros((n_classes, rows.shape[1]))
+        for code, members in by_class(rows, codes):
+            for start in range(0, len(members), 257):  # 257 bytes fill 16 bits exactly.
+                sums[code] += members[start : start + 257].sum(axis=0, dtype=np.uint16)
+        return sums
+    if n_classes <= FEW_CLASSES:
+        return (codes == np.arange(n_classes)[:, None]).astype(rows.dtype) @ rows
+    ones, columns = np.ones(len(rows), rows.dtype), np.arange(len(rows))
+    return csr_array((ones, (codes, columns)), shape=(n_classes, len(rows))) @ rows
+
+
+def by_class(rows: np.ndarray, codes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each class that occurs, with its rows."""
+    if (codes[1:] < codes[:-1]).any():
+        order = np.argsort(codes, kind="stable")
+        rows, codes = rows[order], codes[order]
+    starts = [0, *(np.flatnonzero(codes[1:] != codes[:-1]) + 1).tolist()]
+    for start, stop in zip(starts, [*starts[1:], len(codes)], strict=True):
+        yield int(codes[start]), rows[start:stop]
+
+
+@dataclass
+class Means:
+    """The count and mean of each class.
+
+    Subclasses also sum products of the deviations from those means. Blocks are centred on their
+    own class means and merged by Chan's update, so no large number is ever taken from another.
+    """
+
+    counts: np.ndarray
+    means: np.ndarray
+
+    @classmethod
+    def empty(cls, n_classes: int, width: int) -> Self:
+        """The statistics of no rows."""
+        return cls(np.zeros(n_classes, np.int64), np.zeros((n_classes, width)))
+
+    @property
+    def n(self) -> int:
+        """The number of rows."""
+        return int(self.counts.sum())
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The mean of all rows."""
+        return (self.counts / self.n) @ self.means
+
+    @property
+    def freedom(self) -> int:
+        """n - c, the degrees of freedom within the classes that have members."""
+        return self.n - int(np.count_nonzero(self.counts))
+
+    def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
+        """Take in floating-point rows and their class numbers."""
+        sizes = np.bincount(codes)
+        present = np.flatnonzero(sizes)
+        local, counts = (np.cumsum(sizes > 0) - 1)[codes], sizes[present]
+        self._absorb(present, counts, self._add_deviations(rows, codes, local, counts))
+
+    def without(self, row: np.ndarray, code: int) -> Self:
+        """These statistics with one of their rows taken out again."""
+        rest = deepcopy(self)
+        rest._absorb(np.array([code]), np.array([-1]), row[None])
+        return rest
+
+    def __add__(self, other: Self) -> Self:
+        total = deepcopy(self)
+        total._add_sums(other)
+        present = np.flatnonzero(other.counts)
+        total._absorb(present, other.counts[present], other.means[present])
+        return total
+
+    def _absorb(self, present: np.ndarray, counts: np.ndarray, means: np.ndarray) -> None:
+        before = self.counts[present]
+        share = counts * reciprocal(before + counts)
+        shift = means - self.means[present]
+        if before.any():
+            self._add_weighted(shift, before * share, present)
+        self.means[present] += shift * share[:, None]
+        self.counts[present] += counts
+
+    def _add_deviations(
+        self, rows: np.ndarray, codes: np.ndarray, local: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        """Sum what is kept of the deviations from the block's class means, and return the means."""
+        return class_sums(rows, local, len(counts)) / counts[:, None]
+
+    def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
+        """Add ``weight * outer(shift, shift)`` for each of these distinct classes."""
+
+    def _add_sums(self, other: Self) -> None:
+        """Add the other's sums of products."""
+
+
+def _centred(
+    rows: np.ndarray, local: np.ndarray, counts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The class means in float64, and the deviations from them in the precision of the rows."""
+    means, deviations = np.zeros((len(counts), rows.shape[1])), np.empty(rows.shape, rows.dtype)
+    # The first mean is rounded at the size of the rows. The second takes out what that left.
+    for source in (rows, deviations):
+        centres = (class_sums(source, local, len(counts)) / counts[:, None]).astype(rows.dtype)
+        for tile in tiles(*rows.shape):
+            each = centres if len(counts) == 1 else centres[local[tile]]
+            np.subtract(source[tile], each, out=deviations[tile])
+        means += centres
+    return means, deviations
+
+
+@dataclass
+class Scatter(Means):
+    """Class means and the within-class scatter Sw, with the precision of the products in it."""
+
+    within: np.ndarray = field(default_factory=lambda: np.empty(0))
+    precision: float = DOUBLE
+
+    def __post_init__(self) -> None:
+        if self.within.ndim == 1:
+            self.within = np.zeros((self.means.shape[1],) * 2)
+
+    @property
+    def between(self) -> np.ndarray:
+        """The rows B of the between-class scatter Sb = B'B."""
+        present = self.counts > 0
+        return (self.means[present] - self.mean) * np.sqrt(self.counts[present])[:, None]
+
+    @property
+    def total(self) -> np.ndarray:
+        """St = Sw + Sb."""
+        between = self.between
+        return self.within if len(between) == 1 else between.T @ between + self.within
+
+    def scatter(self) -> "Scatter":
+        """These statistics, which need no finishing."""
+        return self
+
+    def projected(self, mean: np.ndarray, axes: np.ndarray) -> "Scatter":
+        """The statistics of ``(rows - mean) @ axes.T``."""
+        means = (self.means - mean) @ axes.T
+        return replace(self, means=means, within=axes @ self.within @ axes.T)
+
+    def _add_deviations(
+        self, rows: np.ndarray, codes: np.ndarray, local: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        means, deviations = _centred(rows, local, counts)
+        add_cross_product(self.within, deviations)
+        self.precision = max(self.precision, SINGLE if rows.dtype == np.float32 else DOUBLE)
+        return means
+
+    def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
+        self.within += np.dot(shifts.T * weights, shifts)
+
+    def _add_sums(self, other: Self) -> None:
+        self.within += other.within
+        self.precision = max(self.precision, other.precision)
+
+
+@dataclass
+class ClassScatters(Means):
+    """Class means and a scatter matrix for each class. Meant for rows already projected."""
+
+    within: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        if self.within.ndim == 1:
+            self.within = np.zeros((*self.means.shape, self.means.shape[1]))
+
+    def _add_deviations(
+        self, rows: np.ndarray, codes: np.ndarray, local: np.ndarray, counts: np.ndarray
+    ) -> np.ndarray:
+        means, deviations = _centred(rows, local, counts)
+        for code, members in by_class(deviations, codes):
+            add_cross_product(self.within[code], members)
+        return means
+
+    def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
+        self.within[codes] += (shifts * weights[:, None])[:, :, None] * shifts[:, None, :]
+
+    def _add_sums(self, other: Self) -> None:
+        self.within += other.within
+
+
+@dataclass
+class ByteSums:
+    """Integer sums of 8-bit rows, the same to the last bit in any order. They hold 10^11 rows.
+
+    `sums` are of the rows as they are, and the lower triangle of `cross` is of the rows less
+    `BYTE_CENTRE`.
+    """
+
+    counts: np.ndarray
+    sums: np.ndarray
+    cross: np.ndarray
+
+    @classmethod
+    def empty(cls, n_classes: int, width: int) -> Self:
+        """The sums of no rows."""
+        counts = np.zeros(n_classes, np.int64)
+        return cls(counts, np.zeros((n_classes, width)), np.zeros((width, width)))
+
+    def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
+        """Take in 8-bit rows and their class numbers."""
+        self.counts += np.bincount(codes, minlength=len(self.counts))
+        self.sums += class_sums(rows, codes, len(self.counts))
+        add_cross_product(self.cross, rows)
+
+    def __add__(self, other: "ByteSums") -> "ByteSums":
+        return ByteSums(self.counts + other.counts, self.sums + other.sums, self.cross + other.cross)
+
+    def scatter(self) -> Scatter:
+        """Centre the sums. Only because they are exact may that be done by subtraction."""
+        n, total = self.counts.sum(), self.sums.sum(axis=0)
+        weights = reciprocal(self.counts)[:, None]
+        # Moving the origin to the whole numbers nearest the mean keeps every term an integer,
+        # and leaves only small ones for the one step that rounds.
+        origin = np.rint(total / max(n, 1))
+        step, old = origin - BYTE_CENTRE, total - n * BYTE_CENTRE
+        sums = self.sums - self.counts[:, None] * origin
+        within = np.stack([step, n * step - old], axis=1) @ np.stack([-old, step])
+        within += self.cross
+        within -= np.dot(sums.T, sums * weights)
+        for start in range(0, len(within), 256):  # Mirror the lower triangle, a strip at a time.
+            stop = start + 256
+            corner = np.tril(within[start:stop, start:stop])
+            within[start:stop, start:stop] = corner + np.tril(corner, -1).T
+            within[start:stop, stop:] = within[stop:, start:stop].T
+        return Scatter(self.counts, self.sums * weights, within)
+
+
+@dataclass
+class Rows:
+    """The rows themselves, in order, for a classifier that no statistic is enough for."""
+
+    blocks: list[np.ndarray] = field(default_factory=list)
+    codes: list[np.ndarray] = field(default_factory=list)
+
+    def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
+        """Keep rows and their class numbers."""
+        self.blocks.append(np.ascontiguousarray(rows))
+        self.codes.append(codes)
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(self.blocks + other.blocks, self.codes + other.codes)
+
+    def stacked(self) -> tuple[np.ndarray, np.ndarray]:
+        """All rows as one array, and their class numbers."""
+        return np.concatenate(self.blocks), np.concatenate(self.codes)
+
+
+@dataclass(frozen=True)
+class PixelScatter:
+    """How the pixels of a collection become scatter statistics: exactly, wherever they can."""
+
+    stored: np.dtype
+    width: int
+    n_classes: int
+    standardize: bool
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the sums are integers."""
+        return self.stored == np.uint8 and not self.standardize
+
+    def empty(self) -> ByteSums | Scatter:
+        """A new accumulator."""
+        return (ByteSums if self.is_exact else Scatter).empty(self.n_classes, self.width)
+
+    def rows(self, pixels: np.ndarray) -> np.ndarray:
+        """A block as that accumulator takes it."""
+        if self.is_exact:
+            return pixels
+        dtype = product_dtype(self.stored, self.width)
+        return standardized(pixels, dtype) if self.standardize else pixels.astype(dtype, copy=False)
