@@ -31,7 +31,9 @@ def leading_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarr
     return values[::-1][:k].copy(), vectors.T[::-1][:k].copy()
 
 
-def rounding_level(order: int, precision: float, largest: float, diagonal: np.ndarray) -> np.ndarray:
+def rounding_level(
+    order: int, precision: float, largest: float, diagonal: np.ndarray
+) -> np.ndarray:
     """The size below which an eigenvalue cannot be told from zero.
 
     Each entry of the matrix is off by `precision` times the scale of its row and column, and such

@@ -6,7 +6,6 @@ z = L^-1 (y - mean), cumulative sums of z^2 and of log diag L score every k.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -17,6 +16,7 @@ from bigsubspace.core.statistics import ClassScatters, Means, Scatter
 
 # With fewer classes than this, the rows make the longer axis for NumPy to run along.
 MANY_CLASSES = 64
+NO_WHITENERS = np.empty((0, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,9 @@ class GaussianRule:
         with np.errstate(divide="ignore"):
             constants = np.broadcast_to(-2 * np.log(self.priors), self.means.shape[::-1])
         if self._is_quadratic:
-            return constants - 2 * np.log(self.whiteners.diagonal(axis1=1, axis2=2).T).cumsum(axis=0)
+            return constants - 2 * np.log(self.whiteners.diagonal(axis1=1, axis2=2).T).cumsum(
+                axis=0
+            )
         return constants
 
 
@@ -157,9 +159,12 @@ def _least(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class GaussianMethod:
-    """How to fit a `GaussianRule`. Priors of None are the training frequencies."""
+    """How to fit a `GaussianRule` with the "identity", a "pooled" or each "class" covariance.
 
-    covariance: Literal["identity", "pooled", "class"]
+    Priors of None are the training frequencies.
+    """
+
+    covariance: str
     priors: np.ndarray | None = None
     shrinkage: float = 0.0
 
@@ -192,7 +197,7 @@ class GaussianMethod:
         priors = counts if self.priors is None else self.priors * (counts > 0)
         priors = priors / priors.sum()
         if not isinstance(statistics, Scatter | ClassScatters):
-            return GaussianRule(means, np.empty((0, 0, 0)), priors)
+            return GaussianRule(means, NO_WHITENERS, priors)
         covariances = self._covariances(statistics)
         # A variance this small, beside the features themselves, is left over from their rounding.
         noise = (1e-12 * abs(means[counts > 0]).max(axis=0)) ** 2

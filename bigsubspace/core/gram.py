@@ -102,9 +102,11 @@ class Combination:
     weights: np.ndarray
     constants: np.ndarray
 
-    def __call__(self, transposed: np.ndarray, out: np.ndarray) -> None:
-        """Write the sums for a block of pixels, which are its rows, to the columns of `out`."""
+    def __call__(self, transposed: np.ndarray) -> np.ndarray:
+        """The sums for a block whose rows are pixels, as the rows of a strip of images."""
+        out = np.empty((len(self.weights), len(transposed)))
         for tile in tiles(*transposed.shape, at_least=max(256, len(self.weights))):
             np.matmul(self.weights, transposed[tile].T.astype(float), out=out[:, tile])
         if self.constants.any():
             out -= self.constants[:, None]
+        return out

@@ -1,6 +1,6 @@
 """Principal components from a scatter matrix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,6 +45,16 @@ class PCAProblem:
         if self.whiten:
             axes = axes / whitening_scales(subspace.values)[:, None]
         return Projection(subspace.mean, axes, standardize)
+
+
+def truncated(subspace: Subspace, k: int) -> Subspace:
+    """The leading k dimensions."""
+    return replace(
+        subspace,
+        components=subspace.components[:k],
+        values=subspace.values[:k],
+        rank=min(subspace.rank, k),
+    )
 
 
 def components_for(fraction: float, values: np.ndarray, total: float) -> int:

@@ -37,6 +37,11 @@ def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.
     return result
 
 
+def as_features(pixels: np.ndarray, standardize: bool = False) -> np.ndarray:
+    """A float64 copy of the rows, standardized if asked."""
+    return standardized(pixels) if standardize else pixels.astype(float)
+
+
 def reciprocal(values: np.ndarray) -> np.ndarray:
     """1 / values, and zero where they are zero."""
     return 1 / np.where(values == 0, np.inf, values)

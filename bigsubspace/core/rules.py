@@ -19,7 +19,9 @@ class Limit:
 
     def explain(self, classes: np.ndarray) -> str:
         """The limit in words."""
-        subject = "" if self.code is None else f"class {classes[self.code : self.code + 1].item()!r} "
+        subject = (
+            "" if self.code is None else f"class {classes[self.code : self.code + 1].item()!r} "
+        )
         return f"{subject}{self.cause}, so the largest usable k is {self.dimensions}"
 
 

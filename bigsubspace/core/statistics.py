@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from bigsubspace.core.pixels import DOUBLE, SINGLE, product_dtype, reciprocal, standardized, tiles
 from bigsubspace.core.products import BYTE_CENTRE, add_cross_product
+from bigsubspace.errors import InputError
 
 # Up to this many classes, a dense matrix of indicators sums rows faster than a sparse one.
 FEW_CLASSES = 16
@@ -77,6 +78,14 @@ class Means:
         local, counts = (np.cumsum(sizes > 0) - 1)[codes], sizes[present]
         self._absorb(present, counts, self._add_deviations(rows, codes, local, counts))
 
+    def can_spare(self, row: np.ndarray, code: int) -> bool:
+        """Whether `without` would keep most of the digits of every variance."""
+        count = self.counts[code]
+        if count < 3:
+            return False
+        lost = (row - self.means[code]) ** 2 * count / (count - 1)
+        return bool((lost <= 0.999 * self._squares(code)).all())
+
     def without(self, row: np.ndarray, code: int) -> Self:
         """These statistics with one of their rows taken out again."""
         rest = deepcopy(self)
@@ -104,6 +113,10 @@ class Means:
     ) -> np.ndarray:
         """Sum what is kept of the deviations from the block's class means, and return the means."""
         return class_sums(rows, local, len(counts)) / counts[:, None]
+
+    def _squares(self, code: int) -> np.ndarray | float:
+        """The sums of squares that a row of this class is part of."""
+        return np.inf
 
     def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
         """Add ``weight * outer(shift, shift)`` for each of these distinct classes."""
@@ -167,6 +180,9 @@ class Scatter(Means):
         self.precision = max(self.precision, SINGLE if rows.dtype == np.float32 else DOUBLE)
         return means
 
+    def _squares(self, code: int) -> np.ndarray:
+        return self.within.diagonal()
+
     def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
         self.within += np.dot(shifts.T * weights, shifts)
 
@@ -192,6 +208,9 @@ class ClassScatters(Means):
         for code, members in by_class(deviations, codes):
             add_cross_product(self.within[code], members)
         return means
+
+    def _squares(self, code: int) -> np.ndarray:
+        return self.within[code].diagonal()
 
     def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
         self.within[codes] += (shifts * weights[:, None])[:, :, None] * shifts[:, None, :]
@@ -225,7 +244,9 @@ class ByteSums:
         add_cross_product(self.cross, rows)
 
     def __add__(self, other: "ByteSums") -> "ByteSums":
-        return ByteSums(self.counts + other.counts, self.sums + other.sums, self.cross + other.cross)
+        return ByteSums(
+            self.counts + other.counts, self.sums + other.sums, self.cross + other.cross
+        )
 
     def scatter(self) -> Scatter:
         """Centre the sums. Only because they are exact may that be done by subtraction."""
@@ -245,6 +266,27 @@ class ByteSums:
             within[start:stop, start:stop] = corner + np.tril(corner, -1).T
             within[start:stop, stop:] = within[stop:, start:stop].T
         return Scatter(self.counts, self.sums * weights, within)
+
+
+def joined(
+    first: ByteSums | Scatter, its_classes: np.ndarray, second: ByteSums | Scatter, more: np.ndarray
+) -> tuple[Any, np.ndarray]:
+    """The merge of statistics that number different classes, and the classes of the result."""
+    if (its_classes.dtype.kind in "biuf") != (more.dtype.kind in "biuf"):
+        raise InputError("The labels of one batch are numbers and of another text. Use one type.")
+    classes = np.union1d(its_classes, more)
+    if type(first) is not type(second):
+        first, second = first.scatter(), second.scatter()
+
+    def renumbered(statistics: Any, own: np.ndarray) -> Any:
+        by_class = {}
+        for name in ("counts", "sums" if isinstance(statistics, ByteSums) else "means"):
+            values = getattr(statistics, name)
+            by_class[name] = np.zeros((len(classes), *values.shape[1:]), values.dtype)
+            by_class[name][np.searchsorted(classes, own)] = values
+        return replace(statistics, **by_class)
+
+    return renumbered(first, its_classes) + renumbered(second, more), classes
 
 
 @dataclass

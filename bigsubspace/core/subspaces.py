@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigsubspace.core.pixels import standardized, tiles
+from bigsubspace.core.pixels import as_features, tiles
 
 
 @dataclass(frozen=True)
@@ -53,25 +53,49 @@ class Projection:
     standardize: bool = False
     offset: np.ndarray | float = 0.0
 
-    @classmethod
-    def stack(cls, projections: "list[Projection]") -> "Projection":
-        """Several projections side by side, for the price of one product."""
-        mean = projections[0].mean
-        offsets = [each.axes @ (each.mean - mean) + each.offset for each in projections]
-        axes = np.concatenate([each.axes for each in projections])
-        return cls(mean, axes, projections[0].standardize, np.concatenate(offsets))
-
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         scores = np.empty((len(pixels), len(self.axes)))
         # Bytes are too small to cancel badly, so their mean is taken off after the product.
         centre_first = self.standardize or pixels.dtype != np.uint8
         for tile in tiles(*pixels.shape, at_least=max(128, 2 * len(self.axes))):
-            rows = standardized(pixels[tile]) if self.standardize else pixels[tile].astype(float)
+            rows = as_features(pixels[tile], self.standardize)
             if centre_first:
                 rows -= self.mean
             np.matmul(rows, self.axes.T, out=scores[tile])
         scores -= self.offset if centre_first else self.axes @ self.mean + self.offset
         return scores
+
+
+@dataclass(frozen=True)
+class Projections:
+    """Several projections side by side, with one product for all that standardize alike.
+
+    Attributes
+    ----------
+    columns : list of slice
+        Where each one's scores lie in the output.
+    """
+
+    stacks: list[Projection]
+    columns: list[slice]
+
+    @classmethod
+    def of(cls, projections: list[Projection]) -> "Projections":
+        """Stack them."""
+        stacks, columns, start = [], [slice(0)] * len(projections), 0
+        for standardize in sorted({each.standardize for each in projections}):
+            alike = {at: x for at, x in enumerate(projections) if x.standardize == standardize}
+            mean = max(alike.values(), key=lambda each: len(each.axes)).mean
+            offset = np.concatenate([each.axes @ (each.mean - mean) for each in alike.values()])
+            axes = np.concatenate([each.axes for each in alike.values()])
+            stacks.append(Projection(mean, axes, standardize, offset))
+            for at, each in alike.items():
+                columns[at] = slice(start, start := start + len(each.axes))
+        return cls(stacks, columns)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        scores = [stack(pixels) for stack in self.stacks]
+        return scores[0] if len(scores) == 1 else np.hstack(scores)
 
 
 @dataclass(frozen=True)
@@ -90,5 +114,5 @@ def reconstruction_error(
 ) -> np.ndarray:
     """The mean squared difference between each image and its reconstruction."""
     residual = reconstruction(projection(pixels))
-    residual -= standardized(pixels) if projection.standardize else pixels
+    residual -= as_features(pixels, projection.standardize)
     return np.vecdot(residual, residual) / residual.shape[1]

@@ -74,7 +74,9 @@ class Tally:
         cells = predicted + truth.astype(np.int64) * n_classes
         cells += points * n_classes**2
 
-        mistakes = np.full((len(predicted), MISTAKES_KEPT), np.array((-np.inf, -1, -1, -1), MISTAKE))
+        mistakes = np.full(
+            (len(predicted), MISTAKES_KEPT), np.array((-np.inf, -1, -1, -1), MISTAKE)
+        )
         ends = np.searchsorted(at_point, points[:, 0], side="right")
         for point, images in enumerate(np.split(at_image, ends[:-1])):
             images = images[_largest(confidence[point, images])]

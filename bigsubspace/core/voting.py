@@ -80,7 +80,9 @@ class VotingMethod(KeepsRows):
         """No dimension is usable with fewer rows than neighbours."""
         if counts.sum() >= self.n_neighbors:
             return None
-        return Limit(0, f"n_neighbors is {self.n_neighbors}, with {counts.sum()} sample(s) to train on")
+        return Limit(
+            0, f"n_neighbors is {self.n_neighbors}, with {counts.sum()} sample(s) to train on"
+        )
 
     def fit(self, statistics: Rows, dimensions: np.ndarray) -> VotingRule:
         """The rule."""

@@ -74,9 +74,14 @@ def _rows_of(values: Any) -> np.ndarray | StoredArray | da.Array:
 
 
 class Source:
-    """One or more arrays with rows of one shape, end to end."""
+    """One or more arrays with rows of one shape, end to end.
 
-    def __init__(self, *arrays: Any) -> None:
+    A Dask array that we derive from another source says so in `made_from`: that source, then
+    whatever else determines its values.
+    """
+
+    def __init__(self, *arrays: Any, made_from: tuple[Any, ...] = ()) -> None:
+        self._made_from = made_from
         self.arrays = [_rows_of(array) for array in arrays]
         self.dtype = np.result_type(*(array.dtype for array in self.arrays))
         self.row_shape: tuple[int, ...] = tuple(self.arrays[0].shape[1:])
@@ -88,9 +93,23 @@ class Source:
     def __len__(self) -> int:
         return sum(array.shape[0] for array in self.arrays)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of all rows, decoded."""
+        return len(self) * self.row_bytes
+
+    def flattened(self) -> np.ndarray | da.Array:
+        """All rows as one array of two dimensions, lazy unless they are in memory."""
+        arrays = [a.lazy(a.chunks[0]) if isinstance(a, StoredArray) else a for a in self.arrays]
+        flat = [array.reshape(len(array), self.width) for array in arrays]
+        return flat[0] if len(flat) == 1 else (np if self.in_memory else da).concatenate(flat)
+
     @cached_property
     def identity(self) -> str | None:
         """A token that changes whenever the values do, or None where that cannot be known."""
+        if self._made_from:
+            origin, *how = self._made_from
+            return origin.identity and tokenize(origin.identity, how)
         if self.in_graph:
             return None
         tokens = [tokenize(a) if isinstance(a, np.ndarray) else a.identity for a in self.arrays]

@@ -70,6 +70,10 @@ class Table:
         """``function(first_row, *column_values)`` for each partition. No pixel is read."""
         return self._tasks(name, partial(_scan, function), None, columns).gather()
 
+    def scan_sum(self, name: str, function: Callable[..., T], *columns: Source) -> T:
+        """The sum of what `scan` would give."""
+        return self._tasks(name, partial(_scan, function), None, columns).reduce()
+
     def numbers(self) -> tuple[np.ndarray, np.ndarray]:
         """The class and fold number of every row."""
         assert self.coder is not None
@@ -79,20 +83,30 @@ class Table:
     def map(
         self,
         name: str,
-        function: Callable[[np.ndarray], np.ndarray],
+        functions: list[Callable[[np.ndarray], np.ndarray]],
         row_shape: tuple[int, ...],
         dtype: np.dtype,
     ) -> np.ndarray | da.Array:
-        """`function` of each block of pixels, stacked. Lazy unless the images are in memory."""
-        step = partial(_map_blocks, function)
+        """Each block of pixels through `functions` in turn. Lazy unless they are in memory."""
+        step = partial(_map_blocks, functions, row_shape)
         if self.images.in_memory:
             pieces = Table(self.images, self.resources, self.bounds).gather(name, step)
             return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         bounds = cut(self.images, self.resources, prod(row_shape) * dtype.itemsize)
-        graph, keys = Table(self.images, self.resources, bounds)._pass(name, step).as_graph()
-        if row_shape:
-            graph |= {(block := key + (0,) * len(row_shape)): Alias(block, key) for key in keys}
         chunks = (tuple(np.diff(bounds).tolist()), *((size,) for size in row_shape))
+        return Table(self.images, self.resources, bounds).lazy(name, step, chunks, dtype)
+
+    def lazy(
+        self,
+        name: str,
+        step: Step[np.ndarray],
+        chunks: tuple[tuple[int, ...], ...],
+        dtype: np.dtype,
+    ) -> da.Array:
+        """A Dask array of what `step` makes of each partition's blocks."""
+        graph, keys = self._pass(name, step).as_graph()
+        if corner := (0,) * (len(chunks) - 1):
+            graph |= {key + corner: Alias(key + corner, key) for key in keys}
         return da.Array(graph, keys[0][0], chunks, meta=np.empty((0,) * len(chunks), dtype))
 
     def _pass(self, name: str, step: Step[Any]) -> Tasks:
@@ -129,7 +143,14 @@ def _scan(function: Callable[..., T], partition: Partition, *inputs: np.ndarray)
 
 
 def _map_blocks(
-    function: Callable[[np.ndarray], np.ndarray], blocks: Iterator[Block]
+    functions: list[Callable[[np.ndarray], np.ndarray]],
+    row_shape: tuple[int, ...],
+    blocks: Iterator[Block],
 ) -> np.ndarray:
-    results = [function(block.pixels) for block in blocks]
+    results = []
+    for block in blocks:
+        values = block.pixels
+        for function in functions:
+            values = function(values)
+        results.append(values.reshape(len(values), *row_shape))
     return results[0] if len(results) == 1 else np.concatenate(results)

@@ -1,8 +1,9 @@
 """One function over many items: as a list, joined by a tree, or as part of a lazy graph."""
 
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -22,7 +23,9 @@ T = TypeVar("T")
 
 
 def merge(left: Any, right: Any) -> Any:
-    """Add two partial results, item by item where they are lists. Neither is changed."""
+    """Add two partial results, item by item in lists. None is nothing. Neither changes."""
+    if left is None or right is None:
+        return right if left is None else left
     if isinstance(left, list):
         return [merge(*pair) for pair in zip(left, right, strict=True)]
     return left + right
@@ -113,14 +116,10 @@ class Tasks:
         if len(self.items) == 1:
             yield self._call(self.items[0])
             return
-        pool = ThreadPoolExecutor(local_resources().threads)
-        try:
-            with progress(self.name, len(self.items)) as advance:
-                for result in pool.map(partial(_apply, self._call), self.items):
-                    advance(1)
-                    yield result
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with progress(self.name, len(self.items)) as advance:
+            for result in in_threads(self._call, self.items):
+                advance(1)
+                yield result
 
     @cached_property
     def _kept(self) -> tuple[Checkpoint, str] | None:
@@ -134,6 +133,19 @@ class Tasks:
         if self._kept is None:
             return self.function
         return partial(_remembered, *self._kept, self.function)
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """`map` on this process's cores, drawing only a few items ahead of its results."""
+    threads = local_resources().threads
+    running: deque[Future[T]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            running.append(pool.submit(_apply, function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def _apply(function: Callable[..., T], item: Any, *blocks: Any) -> T:

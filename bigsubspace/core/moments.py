@@ -1,0 +1,69 @@
+"""What one pass of the Krylov route sums: X'(XQ), fused, and the moments that centre it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigsubspace.core.pixels import standardized
+
+# Columns converted at a time, so that each run is multiplied while it is still in the cache.
+RUN_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """Sums over rows x - shift: their number, their sum, their squares, and Q x x'.
+
+    The shift is near the mean, so that the exact centring in `centre` cancels little.
+    """
+
+    axes: np.ndarray
+    shift: np.ndarray
+    standardize: bool
+    wants_squares: bool
+
+    def empty(self) -> list:
+        """The sums of no rows. The last row of the array is the plain sum."""
+        return [0, 0.0, np.zeros((len(self.axes) + 1, len(self.shift)))]
+
+    def add(self, sums: list, pixels: np.ndarray) -> None:
+        """Take in a block."""
+        dtype = self.axes.dtype
+        if self.standardize:
+            pixels = standardized(pixels, dtype)
+        step = max(RUN_VALUES // len(pixels), 64)
+        runs = [slice(start, start + step) for start in range(0, pixels.shape[1], step)]
+        scores = np.zeros((len(self.axes) + 1, len(pixels)), dtype)
+        scores[-1] = 1
+        for run in runs:
+            rows = self._shifted(pixels, run)
+            scores[:-1] += self.axes[:, run] @ rows.T
+            if self.wants_squares:
+                sums[1] += float(np.vecdot(rows, rows).sum(dtype=float))
+        for run in runs:
+            sums[2][:, run] += scores @ self._shifted(pixels, run)
+        sums[0] += len(pixels)
+
+    def centre(self, sums: list) -> tuple[np.ndarray, float, np.ndarray]:
+        """The mean, the trace of St, and Q St."""
+        n, squares, products = sums
+        excess = products[-1] / n
+        centred = products[:-1] - np.outer(n * (self.axes @ excess), excess)
+        return self.shift + excess, squares - n * float(excess @ excess), centred
+
+    def _shifted(self, pixels: np.ndarray, run: slice) -> np.ndarray:
+        rows = pixels[:, run].astype(self.axes.dtype)
+        rows -= self.shift[run]
+        return rows
+
+
+def sketch(rows: np.ndarray, count: int, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of a sample, and `count` random directions drawn toward its principal axes.
+
+    Starting from them saves about one pass over the whole collection. `rows` is used up.
+    """
+    mean = rows.mean(axis=0, dtype=float)
+    rows -= mean.astype(rows.dtype)
+    rows /= max(rows.max(), -rows.min()) or 1
+    weights = np.random.default_rng(seed).standard_normal((count, len(rows)), rows.dtype)
+    return mean, ((weights @ rows) @ rows.T @ rows).astype(float)

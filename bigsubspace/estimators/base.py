@@ -1,0 +1,164 @@
+"""What all the estimators share: input, lazy maps, saving and display."""
+
+import os
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bigsubspace.engine.sources import Source, is_labelled, is_lazy
+from bigsubspace.engine.tables import Table
+from bigsubspace.engine.tasks import compute
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.inputs import (
+    check_depth,
+    column_source,
+    image_source,
+    like,
+    shape_text,
+)
+
+Function = Callable[[np.ndarray], np.ndarray]
+
+
+class Estimator(BaseEstimator):
+    """An estimator of images.
+
+    Attributes
+    ----------
+    n_features_in_, image_shape_, pixel_type_
+        Of the training images.
+    recipe_ : dict or None
+        How `ingest` prepared them, so that new files can be prepared alike.
+    """
+
+    n_features_in_: int
+    image_shape_: tuple[int, ...]
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the fitted model as Zarr, without pickle. `force` replaces an earlier output."""
+        from bigsubspace.estimators.saving import save
+
+        check_is_fitted(self)
+        save(self, path, force)
+
+    def _note_images(self, X: Any, source: Source) -> None:
+        """Remember what the training images were like, once a fit has succeeded."""
+        if hasattr(X, "columns"):
+            validate_data(self, X, skip_check_array=True)
+        else:
+            vars(self).pop("feature_names_in_", None)
+        self.n_features_in_, self.image_shape_ = source.width, source.row_shape
+        self.pixel_type_ = source.dtype.name
+        self.recipe_ = X.attrs.get("recipe") if is_labelled(X) else None
+
+    def _matching_images(self, X: Any) -> Source:
+        """New images, which must be like the training ones."""
+        source = image_source(X)
+        shape, name = source.row_shape, type(self).__name__
+        is_flat = len(shape) == 1 or len(self.image_shape_) == 1
+        if source.width != self.n_features_in_ or not (is_flat or shape == self.image_shape_):
+            if len(shape) == len(self.image_shape_) == 1:
+                validate_data(self, np.empty((1, *shape)), reset=False, skip_check_array=True)
+            is_one = (len(source), *shape) == self.image_shape_
+            remedy = "For one image, pass image[None]" if is_one else "Resize them to match"
+            raise InputError(
+                f"{name} was fitted to images of {shape_text(self.image_shape_)}, and these are "
+                f"{shape_text(shape)}. {remedy}."
+            )
+        if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        check_depth(np.dtype(self.pixel_type_), source.dtype, "model's")
+        return source
+
+    def _map(
+        self,
+        name: str,
+        X: Any,
+        functions: list[Function],
+        row_shape: tuple[int, ...] = (),
+        dtype: np.dtype | type = float,
+    ) -> Any:
+        return Table.of(self._matching_images(X)).map(name, functions, row_shape, np.dtype(dtype))
+
+    def _prepare(self) -> None:
+        """Derive whatever is kept for speed from the public attributes, which alone are saved."""
+
+    def _facts(self) -> dict[str, str]:
+        """What a notebook shows of the fitted model."""
+        facts = {"images": f"{shape_text(self.image_shape_)}, {self.pixel_type_}"}
+        if hasattr(self, "classes_"):
+            facts["classes"] = f"{len(self.classes_):,}"
+        return facts
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        if "text/html" in bundle and hasattr(self, "image_shape_"):
+            rows = (f"<tr><th>{k}</th><td>{escape(v)}</td></tr>" for k, v in self._facts().items())
+            bundle["text/html"] += f"<table>{''.join(rows)}</table>"
+        return bundle
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "image_shape_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+
+class Predicts(ClassifierMixin):
+    """Prediction by `_rule` on the features that `_features` make, mapped over partitions."""
+
+    classes_: np.ndarray
+    _rule: Any
+    _map: Callable[..., Any]
+
+    def _features(self) -> list[Function]:
+        return []
+
+    def predict(self, X: Any) -> Any:
+        """The label of each image. Lazy if `X` is."""
+        check_is_fitted(self)
+        functions = [*self._features(), self._rule.predict, self.classes_.take]
+        return like(X, self._map("classify", X, functions, (), self.classes_.dtype))
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each of `classes_`, of shape (n, c). Lazy if `X` is."""
+        check_is_fitted(self)
+        return self._by_class(X, self._rule.posteriors)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the images that are given their own label."""
+        if not is_lazy(X) and not is_lazy(y):
+            return super().score(X, y, sample_weight)
+        predicted = Source(self.predict(X)).flattened()
+        truth = column_source(y).flattened()
+        if truth.shape != predicted.shape:
+            raise InputError(f"There are {len(predicted):,} images and {truth.size:,} labels.")
+        if (truth.dtype.kind in "biuf") != (predicted.dtype.kind in "biuf"):
+            raise InputError("Of the labels in y and in the model, only one kind are numbers.")
+        right = (predicted == truth)[:, 0]
+        if sample_weight is not None:
+            return float(np.average(compute("classify", right)[0], weights=sample_weight))
+        return float(compute("classify", right.mean())[0])
+
+    def _by_image(self, X: Any, function: Function) -> Any:
+        return like(X, self._map("classify", X, [*self._features(), function]))
+
+    def _by_class(self, X: Any, function: Function) -> Any:
+        values = self._map("classify", X, [*self._features(), function], self.classes_.shape)
+        return like(X, values, ("class",), **{"class": self.classes_})
+
+
+class PredictsLogs(Predicts):
+    """Prediction by a Gaussian rule, whose posteriors are worked out as logarithms."""
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`, without underflow. Lazy if `X` is."""
+        check_is_fitted(self)
+        return self._by_class(X, self._rule.log_posteriors)

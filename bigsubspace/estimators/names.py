@@ -1,0 +1,70 @@
+"""The subspaces and classifiers that can be asked for by name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from sklearn.base import clone, is_classifier
+
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.classifiers import GaussianML, KNeighbors, NearestCentroid
+from bigsubspace.estimators.inputs import check_choice
+from bigsubspace.estimators.lda import LDA
+from bigsubspace.estimators.pca import PCA
+from bigsubspace.estimators.subspace import SubspaceEstimator
+
+
+def _scaled(classifier: Any) -> Any:
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    return make_pipeline(StandardScaler(), classifier)
+
+
+def _logistic() -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    return _scaled(LogisticRegression(max_iter=1000))
+
+
+def _svm() -> Any:
+    from sklearn.svm import LinearSVC
+
+    return _scaled(LinearSVC(dual=False))
+
+
+SUBSPACES: dict[str, Callable[[], Any]] = {"pca": PCA, "lda": LDA}
+CLASSIFIERS: dict[str, Callable[[], Any]] = {
+    "centroid": NearestCentroid,
+    "knn": KNeighbors,
+    "qda": GaussianML,
+    "linear": partial(GaussianML, "pooled"),
+    "logistic": _logistic,
+    "svm": _svm,
+}
+
+
+def new_subspace(wanted: Any) -> SubspaceEstimator:
+    """An unfitted subspace, from its name or from one that is configured."""
+    if isinstance(wanted, str):
+        check_choice("The subspace", wanted, SUBSPACES)
+        return SUBSPACES[wanted]()
+    if not isinstance(wanted, SubspaceEstimator):
+        raise InputError(
+            f"The subspace must be a bs.PCA, a bs.LDA or the name of one, not {wanted!r}. It comes "
+            "before the classifier."
+        )
+    return clone(wanted)
+
+
+def new_classifier(wanted: Any) -> Any:
+    """An unfitted classifier, from its name or from one that is configured."""
+    if isinstance(wanted, str):
+        check_choice("The classifier", wanted, CLASSIFIERS)
+        return CLASSIFIERS[wanted]()
+    if isinstance(wanted, type) or not hasattr(wanted, "get_params") or not is_classifier(wanted):
+        raise InputError(
+            f"The classifier must be a name or a scikit-learn classifier, such as bs.GaussianML(), "
+            f"not {wanted!r}."
+        )
+    return clone(wanted)

@@ -1,0 +1,105 @@
+"""Principal component analysis."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bigsubspace.core.pca import PCAProblem
+from bigsubspace.core.subspaces import Projection, Reconstruction, whitening_scales
+from bigsubspace.engine.fitting import Fit
+from bigsubspace.engine.jobs import DEFAULT_TOL, Job
+from bigsubspace.engine.tables import Table
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.inputs import check_count, check_fraction
+from bigsubspace.estimators.subspace import SubspaceEstimator
+
+
+class PCA(SubspaceEstimator):
+    """Principal components of a collection of any size.
+
+    Parameters
+    ----------
+    n_components : int, float or None
+        How many to keep, the fraction of the variance to exceed, or None for min(n, p).
+    whiten : bool
+        Scale the scores to unit variance. Null directions are left as they are.
+    standardize : bool
+        Bring each image to zero mean and unit variance first.
+    solver : {"auto", "covariance", "gram", "krylov"}
+        The route. "auto" picks it from the shape of the data and the memory of the workers.
+    tol : float
+        On the Krylov route, the largest relative residual. The default gives variances to 1e-5.
+    random_state : int
+        Seeds the Krylov route.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (k, p)
+        Orthonormal, each with its entry of largest magnitude positive.
+    explained_variance_, singular_values_ : ndarray of shape (k,)
+        The variances have divisor n - 1.
+    noise_variance_ : float
+        The mean variance of the components left out.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> PCA(2).fit(load_digits().images).explained_variance_.round(1)
+    array([179. , 163.7])
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | None = None,
+        *,
+        whiten: bool = False,
+        standardize: bool = False,
+        solver: str = "auto",
+        tol: float = DEFAULT_TOL,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.standardize = standardize
+        self.solver = solver
+        self.tol = tol
+        self.random_state = random_state
+
+    def _problem(self) -> PCAProblem:
+        wanted = self.n_components
+        if isinstance(wanted, Integral):
+            wanted = check_count("n_components", wanted)
+        elif wanted is not None:
+            wanted = check_fraction("n_components, unless a whole number,", wanted, ends=False)
+        return PCAProblem(wanted, bool(self.whiten))
+
+    def _labels(self, table: Table, y: Any, at_least: int) -> None:
+        return None
+
+    def _checked(self, job: Job) -> Job:
+        n, p = len(job.table), job.table.images.width
+        if isinstance(self.n_components, Integral) and self.n_components > min(n, p):
+            raise InputError(
+                f"n_components is {self.n_components}, but {n:,} sample(s) of {p:,} feature(s) "
+                f"have at most {min(n, p):,} components. Ask for no more than that."
+            )
+        return job
+
+    def _keep_own(self, fit: Fit, counts: np.ndarray, classes: np.ndarray) -> None:
+        found, n = fit.subspace, int(counts.sum())
+        self.explained_variance_ = found.values
+        self.singular_values_ = np.sqrt(found.values * (n - 1))
+        left_out = min(n, len(found.mean)) - len(found.values)
+        self.noise_variance_ = max(found.total - found.values.sum(), 0) / (left_out or np.inf)
+
+    def _prepare(self) -> None:
+        axes = self.components_ / self._scales() if self.whiten else self.components_
+        self._projection = Projection(self.mean_, axes, bool(self.standardize))
+
+    def _back(self) -> Reconstruction:
+        images = self.components_ * self._scales() if self.whiten else self.components_
+        return Reconstruction(self.mean_, images)
+
+    def _scales(self) -> np.ndarray:
+        return whitening_scales(self.explained_variance_)[:, None]

@@ -1,0 +1,92 @@
+"""Models as trees of plain values: each estimator is its class, parameters and fitted attributes."""
+
+import importlib
+import os
+from dataclasses import asdict
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+import bigsubspace
+from bigsubspace.core.statistics import ByteSums, Scatter
+from bigsubspace.errors import InputError, StoreError
+from bigsubspace.estimators.base import Estimator
+from bigsubspace.storage.trees import load_tree, save_tree
+
+SUMS = {"exact": ByteSums, "float": Scatter}
+
+
+def save(model: Estimator, path: str | os.PathLike[str], force: bool) -> None:
+    """Write a model. Nothing is written if any part of it would need pickle."""
+    save_tree(path, "model", _encode(model, model), force=force)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a model that was written by its `save` method. No code in the file is run."""
+    return _decode(load_tree(path, "model"))
+
+
+def _encode(node: Any, owner: Any) -> Any:
+    kind = type(node)
+    if isinstance(node, Estimator) and getattr(bigsubspace, kind.__name__, None) is kind:
+        fitted = {k: v for k, v in vars(node).items() if k.endswith("_") and k[0] != "_"}
+        state = node.get_params(deep=False) | fitted
+        tree = {"estimator": kind.__name__, "state": _encode(state, node)["mapping"]}
+        if getattr(node, "_is_incremental", False):
+            form = next(name for name, sums in SUMS.items() if isinstance(node._sums, sums))
+            tree["sums"] = (form, asdict(node._sums), node._sum_classes, node._standardized)
+        return tree
+    if isinstance(node, BaseEstimator) and kind.__module__.startswith("sklearn."):
+        # The public package, since scikit-learn moves classes between its private modules.
+        package = kind.__module__.partition("._")[0]
+        state = node.__getstate__()
+        # SGD estimators keep a compiled loss, which they make anew whenever they train.
+        state = {name: value for name, value in state.items() if name != "_loss_function_"}
+        return {"sklearn": (package, kind.__name__), "state": _encode(state, node)["mapping"]}
+    if isinstance(node, dict):
+        return {"mapping": {key: _encode(value, owner) for key, value in node.items()}}
+    if kind in (list, tuple):
+        return kind(_encode(item, owner) for item in node)
+    is_array = kind.__module__ == "numpy" and hasattr(node, "dtype")
+    if is_array or node is None or isinstance(node, int | float | str):
+        return node
+    raise InputError(
+        f"{type(owner).__name__} holds a {kind.__module__}.{kind.__name__}, which cannot be saved "
+        "without pickle. Save model.subspace_ alone and keep the classifier with skops or joblib, "
+        "or use a classifier made of arrays, such as 'logistic' or 'svm'."
+    )
+
+
+def _decode(node: Any) -> Any:
+    match node:
+        case {"estimator": name, "state": state}:
+            model = object.__new__(_class("bigsubspace", name, Estimator))
+            vars(model).update(_decode({"mapping": state}))
+            if "sums" in node:
+                form, fields, model._sum_classes, model._standardized = node["sums"]
+                model._sums, model._is_incremental = SUMS[form](**fields), True
+            if model.__sklearn_is_fitted__():
+                model._prepare()
+            return model
+        case {"sklearn": (package, name), "state": state}:
+            model = object.__new__(_class(package, name, BaseEstimator))
+            model.__setstate__(_decode({"mapping": state}))
+            return model
+        case {"mapping": items}:
+            return {key: _decode(value) for key, value in items.items()}
+        case list() | tuple():
+            return type(node)(map(_decode, node))
+    return node
+
+
+def _class(package: str, name: str, base: type) -> Any:
+    found = None
+    if package.split(".")[:-1] in ([], ["sklearn"]) and package.startswith(
+        ("sklearn.", "bigsubspace")
+    ):
+        found = getattr(importlib.import_module(package), name, None)
+    if not isinstance(found, type) or not issubclass(found, base):
+        raise StoreError(
+            f"The model holds a {package}.{name}, which is not an estimator known here."
+        )
+    return found

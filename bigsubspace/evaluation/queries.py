@@ -1,0 +1,75 @@
+"""Questions put to the result of a comparison, and its place in storage."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from natsort import index_natsorted
+
+from bigsubspace.core.inference import mcnemar_p
+from bigsubspace.errors import InputError
+from bigsubspace.evaluation.results import OTHER_POINT, POINT
+from bigsubspace.storage.trees import load_arrays, save_arrays
+
+Point = tuple[str, str, int]
+
+
+def accuracy_table(result: xr.Dataset) -> pd.DataFrame:
+    """One row for each point: subspace, classifier, dimension, accuracy, lower and upper."""
+    return result[["accuracy", "lower", "upper"]].to_dataframe(list(POINT)).reset_index()
+
+
+def best_points(result: xr.Dataset) -> pd.DataFrame:
+    """The row of `accuracy_table` at each pairing's best k, the lowest of equals; best first.
+
+    A k that is chosen on the folds that score it makes its accuracy a little optimistic.
+    """
+    ranked = accuracy_table(result).dropna()
+    ranked = ranked.sort_values(["accuracy", "dimension"], ascending=[False, True], kind="stable")
+    return ranked.drop_duplicates(["subspace", "classifier"]).reset_index(drop=True)
+
+
+def mcnemar(result: xr.Dataset, first: Point, second: Point) -> float:
+    """The p-value of McNemar's exact test between two (subspace, classifier, dimension) points."""
+    one, other = _at(result, first), _at(result, second)
+    both = one.both_correct.sel(dict(zip(OTHER_POINT, second, strict=True))).item()
+    return float(mcnemar_p(one.correct.item() - both, other.correct.item() - both))
+
+
+def confusion_matrix(
+    result: xr.Dataset, subspace: str, classifier: str, dimension: int
+) -> pd.DataFrame:
+    """Test images by true label (rows) and predicted label (columns), in natural order."""
+    point = (subspace, classifier, dimension)
+    if reason := _at(result, point).reason.item():
+        raise InputError(f"{point} is undefined: {reason}.")
+    places = [result.indexes[name].get_loc(at) for name, at in zip(POINT, point, strict=True)]
+    own = result.confusion_point.values == np.ravel_multi_index(places, result.accuracy.shape)
+    labels = result.label.values
+    counts = np.zeros((len(labels), len(labels)), np.int64)
+    cells = (result.confusion_truth.values[own], result.confusion_predicted.values[own])
+    counts[cells] = result.confusion_count.values[own]
+    order = index_natsorted(labels.tolist())
+    return pd.DataFrame(
+        counts[np.ix_(order, order)],
+        index=pd.Index(labels[order], name="true"),
+        columns=pd.Index(labels[order], name="predicted"),
+    )
+
+
+def save_result(result: xr.Dataset, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Write a result as Zarr, which plain xarray opens too. `force` replaces an earlier output."""
+    save_arrays(path, "result", result, force)
+
+
+def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
+    """Read a saved result, checking every chunk."""
+    return load_arrays(path, "result")
+
+
+def _at(result: xr.Dataset, point: Point) -> xr.Dataset:
+    for name, value in zip(POINT, point, strict=True):
+        if value not in result.indexes[name]:
+            raise InputError(f"The result has no {name} {value!r}, only {result[name].values}.")
+    return result[["correct", "both_correct", "reason"]].sel(dict(zip(POINT, point, strict=True)))
