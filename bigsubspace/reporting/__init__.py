@@ -1,0 +1,1 @@
+"""What a comparison found, in words, tables, figures and one HTML page."""
