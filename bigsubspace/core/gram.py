@@ -105,7 +105,9 @@ class Combination:
     def __call__(self, transposed: np.ndarray) -> np.ndarray:
         """The sums for a block whose rows are pixels, as the rows of a strip of images."""
         out = np.empty((len(self.weights), len(transposed)))
-        for tile in tiles(*transposed.shape, at_least=max(256, len(self.weights))):
+        for tile in tiles(
+            len(transposed), len(self.weights.T), at_least=max(256, len(self.weights))
+        ):
             np.matmul(self.weights, transposed[tile].T.astype(float), out=out[:, tile])
         if self.constants.any():
             out -= self.constants[:, None]

@@ -57,7 +57,7 @@ class Projection:
         scores = np.empty((len(pixels), len(self.axes)))
         # Bytes are too small to cancel badly, so their mean is taken off after the product.
         centre_first = self.standardize or pixels.dtype != np.uint8
-        for tile in tiles(*pixels.shape, at_least=max(128, 2 * len(self.axes))):
+        for tile in tiles(len(pixels), pixels.shape[1], at_least=max(128, 2 * len(self.axes))):
             rows = as_features(pixels[tile], self.standardize)
             if centre_first:
                 rows -= self.mean

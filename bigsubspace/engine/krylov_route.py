@@ -49,7 +49,7 @@ class KrylovRoute:
         dtype = product_dtype(images.dtype, images.width)
         dtype = dtype if self.tol >= FINEST_SINGLE else np.dtype(float)
         step = partial(_sketch, block_size(k, images.width), dtype, *self._settings, self.seed)
-        samples, means, start = self.table.reduce("sketch", step)
+        samples, means, start = self.table.reduce("sketch", step) or []
         self._mean = means / samples
         while True:
             values, vectors = self.iteration.solve(start, k, dtype)

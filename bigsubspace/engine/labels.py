@@ -44,7 +44,7 @@ class Labels:
             )
         classes = None
         if source.in_memory:  # These travel in the graph, so they go as small numbers.
-            classes, codes = _distinct(what, 0, np.concatenate(source.arrays))
+            classes, codes = _distinct(what, 0, np.asarray(source.flattened())[:, 0])
             source = Source(codes.astype(np.min_scalar_type(len(classes))))
         found = table.scan("labels", partial(_count, what), source)
         keys = np.unique(np.concatenate([values for values, _ in found]))

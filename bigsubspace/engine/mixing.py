@@ -1,4 +1,4 @@
-"""Features dealt into blocks that each resemble the whole collection, however its rows are sorted."""
+"""Features dealt into blocks that each resemble the whole, however the rows are sorted."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

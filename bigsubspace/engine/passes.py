@@ -22,7 +22,7 @@ def trains(folds: np.ndarray, fold: int | None) -> np.ndarray | slice:
 
 
 def groups_of(folds: np.ndarray, held: range) -> np.ndarray:
-    """Each row's place among the `held` folds; then come the other training rows, and the unused."""
+    """Each row's place among the `held` folds; then come other training rows, and the unused."""
     inside = (folds >= held.start) & (folds < held.stop)
     return np.where(inside, folds.astype(np.intp) - held.start, len(held) + (folds == UNUSED))
 

@@ -61,7 +61,9 @@ def fit_entries(table: Table, folds: list[Fold], n_classes: int) -> None:
 
 def score(table: Table, folds: list[Fold], contest: Contest) -> Tally:
     """Classify each fold's test images at every point, in one pass."""
-    return table.reduce("classify", partial(_score, folds, contest))
+    tally = table.reduce("classify", partial(_score, folds, contest))
+    assert tally is not None  # Every fold tests some image.
+    return tally
 
 
 def _score(folds: list[Fold], contest: Contest, blocks: Iterator[Block]) -> Tally | None:

@@ -16,6 +16,8 @@ from bigsubspace.storage.arrays import StoredArray, stored_behind
 # The most bytes of a Dask array that one task asks for, since they all arrive at once.
 GROUP_BYTES = 2**26
 
+_vouched: dict[str, str] = {}
+
 
 @dataclass(frozen=True)
 class Part:
@@ -73,6 +75,17 @@ def _rows_of(values: Any) -> np.ndarray | StoredArray | da.Array:
     return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
 
 
+def vouch_for(array: da.Array, identity: str) -> None:
+    """Let checkpoints accept a Dask array, given a token that changes whenever its values do."""
+    _vouched[array.name] = identity
+
+
+def _identity(array: np.ndarray | StoredArray | da.Array) -> str | None:
+    if isinstance(array, da.Array):
+        return _vouched.get(array.name)
+    return tokenize(array) if isinstance(array, np.ndarray) else array.identity
+
+
 class Source:
     """One or more arrays with rows of one shape, end to end.
 
@@ -110,9 +123,7 @@ class Source:
         if self._made_from:
             origin, *how = self._made_from
             return origin.identity and tokenize(origin.identity, how)
-        if self.in_graph:
-            return None
-        tokens = [tokenize(a) if isinstance(a, np.ndarray) else a.identity for a in self.arrays]
+        tokens = list(map(_identity, self.arrays))
         return None if None in tokens else tokenize(tokens)
 
     @cached_property

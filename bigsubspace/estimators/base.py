@@ -51,7 +51,7 @@ class Estimator(BaseEstimator):
         if hasattr(X, "columns"):
             validate_data(self, X, skip_check_array=True)
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_, self.image_shape_ = source.width, source.row_shape
         self.pixel_type_ = source.dtype.name
         self.recipe_ = X.attrs.get("recipe") if is_labelled(X) else None

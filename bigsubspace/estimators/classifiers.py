@@ -30,7 +30,7 @@ class Classifier(Estimator):
     """A classifier that is fitted in one pass, to pixels or to scores."""
 
     _remedy = "Give it more images."
-    _as_features = staticmethod(as_features)
+    _as_features: Any = staticmethod(as_features)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from `X`, of shape (n, p) or (n, height, width[, channel]), and its labels `y`."""

@@ -96,7 +96,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         return self._constants() - self.coef_ @ self.mean_
 
     def decision_function(self, X: Any) -> Any:
-        """Each class's linear score; for two classes, the log odds of the second. Lazy if `X` is."""
+        """Each class's linear score; for two classes, the second's log odds. Lazy if `X` is."""
         check_is_fitted(self)
         centres = self._contrasted(self._rule.means)
         linear = Reconstruction(self._constants(), centres.T)
@@ -142,7 +142,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
     def _keep_own(self, fit: Fit, counts: np.ndarray, classes: np.ndarray) -> None:
         if isinstance(self.priors, list | dict | np.ndarray) and len(self.priors) > len(classes):
             raise TooFewImagesError(
-                f"priors has {len(self.priors)} entries, and the images have {len(classes)} classes."
+                f"priors has {len(self.priors)} entries, and there are {len(classes)} classes."
             )
         priors = class_priors(self.priors, classes)
         self.priors_ = counts / counts.sum() if priors is None else priors

@@ -79,7 +79,7 @@ class PCA(SubspaceEstimator):
 
     def _checked(self, job: Job) -> Job:
         n, p = len(job.table), job.table.images.width
-        if isinstance(self.n_components, Integral) and self.n_components > min(n, p):
+        if isinstance(self.n_components, Integral) and int(self.n_components) > min(n, p):
             raise InputError(
                 f"n_components is {self.n_components}, but {n:,} sample(s) of {p:,} feature(s) "
                 f"have at most {min(n, p):,} components. Ask for no more than that."

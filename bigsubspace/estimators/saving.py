@@ -1,4 +1,4 @@
-"""Models as trees of plain values: each estimator is its class, parameters and fitted attributes."""
+"""Models as trees of plain values: an estimator is its class, parameters and fitted state."""
 
 import importlib
 import os

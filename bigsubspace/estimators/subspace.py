@@ -60,6 +60,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     _projection: Projection
     # The statistics of everything seen, where the route had them, for `partial_fit` to add to.
     _sums: ByteSums | Scatter | None = None
+    _sum_classes: np.ndarray
+    _standardized: bool
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the subspace.
@@ -166,7 +168,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _keep(self, fit: Fit, plan: Plan, counts: np.ndarray, classes: np.ndarray) -> None:
         found = fit.subspace
-        if isinstance(self.n_components, Integral) and len(found.values) < self.n_components:
+        if isinstance(self.n_components, Integral) and len(found.values) < int(self.n_components):
             raise TooFewImagesError(
                 f"n_components is {self.n_components}, but these images determine only "
                 f"{len(found.values)} components. Ask for no more than that."

@@ -107,7 +107,7 @@ class Bases:
 
 
 def _all_but_each(parts: list[Any], outside: Any) -> Iterator[Any]:
-    """For each part, the merge of `outside` and the other parts, by halving and never subtracting."""
+    """For each part, the merge of `outside` and the other parts, with no subtraction."""
     if len(parts) == 1:
         yield outside
         return

@@ -13,6 +13,7 @@ from bigsubspace import __version__
 from bigsubspace.core.contest import Contest
 from bigsubspace.engine.jobs import Job
 from bigsubspace.engine.plans import LONG_SECONDS, ROUTES, Plan, make_plan
+from bigsubspace.engine.sources import Source, is_lazy
 from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Estimator
@@ -23,6 +24,7 @@ from bigsubspace.estimators.subspace import seed_of
 from bigsubspace.evaluation.folds import held_out, make_folds
 from bigsubspace.evaluation.results import make_result
 from bigsubspace.evaluation.runs import Run
+from bigsubspace.storage.arrays import ShardedArray
 
 DEFAULT_DIMENSIONS = 50
 
@@ -99,6 +101,7 @@ def compare(
         plan=run.plan.to_dict(),
         stores=stores,
         identities=[getattr(array, "identity", None) for array in run.job.table.images.arrays],
+        label_columns=[_stored_name(labels) for labels in (y, *(test or ())[1:])],
         seconds=time.perf_counter() - started,
         version=__version__,
     )
@@ -204,6 +207,12 @@ def _set_up(
     job = replace(job, problems=tuple(problems))
     run = Run(job, make_plan(job), Contest(own, job.methods, job.n_classes), labels, folds)
     return _Setup(run, subspaces, classifiers, dimensions)
+
+
+def _stored_name(labels: Any) -> str | None:
+    """The name of a store's column, if these labels are one and untouched."""
+    column = Source(labels).arrays[0] if is_lazy(labels) else None
+    return column.name if isinstance(column, ShardedArray) else None
 
 
 def _by_name(wanted: Any, what: str) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Questions put to the result of a comparison, and its place in storage."""
 
-import os
-
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -10,6 +8,7 @@ from natsort import index_natsorted
 from bigsubspace.core.inference import mcnemar_p
 from bigsubspace.errors import InputError
 from bigsubspace.evaluation.results import OTHER_POINT, POINT
+from bigsubspace.storage.locations import Url
 from bigsubspace.storage.trees import load_arrays, save_arrays
 
 Point = tuple[str, str, int]
@@ -58,12 +57,12 @@ def confusion_matrix(
     )
 
 
-def save_result(result: xr.Dataset, path: str | os.PathLike[str], *, force: bool = False) -> None:
+def save_result(result: xr.Dataset, path: Url, *, force: bool = False) -> None:
     """Write a result as Zarr, which plain xarray opens too. `force` replaces an earlier output."""
     save_arrays(path, "result", result, force)
 
 
-def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
+def open_result(path: Url) -> xr.Dataset:
     """Read a saved result, checking every chunk."""
     return load_arrays(path, "result")
 

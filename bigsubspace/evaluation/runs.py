@@ -62,7 +62,7 @@ class Run:
     folds: Folds
 
     def __call__(self) -> tuple[Outcome, Found]:
-        """The outcome, and subspaces to show: the first fold's or, in leave-one-out, the whole's."""
+        """The outcome, and subspaces to show: the first fold's, or in leave-one-out of all."""
         if uses_coordinates(self.job, self.plan.route):
             views = {flag: self._principal_view(flag) for flag in self.job.views}
             outcome, first = self._image_by_image(views)

@@ -1,0 +1,204 @@
+"""``bigsubspace compare`` and ``bigsubspace demo``."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bigsubspace.cli.models import Settings, column, model_options, open_images
+from bigsubspace.cli.options import (
+    CLASSIFIERS,
+    SUBSPACES,
+    cluster_options,
+    dry_run_option,
+    emit,
+    force_option,
+    json_option,
+)
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+OUTPUTS = {"results.zarr": "result", "results.csv": "file", "report.html": "file"}
+# Lies in OUT while the three outputs are being written, so that a rerun may replace them.
+UNFINISHED = "INCOMPLETE"
+MOST_DIMENSIONS = 100_000
+
+
+def _dimensions(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    sizes: list[int] = []
+    for piece in text.split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:(?:-|\.\.)\s*(\d+)\s*)?", piece)
+        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MOST_DIMENSIONS:
+            raise click.BadParameter(
+                f"{piece!r} is not a number from 1 or a range, as in 1-50,100."
+            )
+        sizes += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return sizes
+
+
+def _cv(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    if text is None or text.lower() == "loo":
+        return text and "loo"
+    if not text.isdecimal():
+        raise click.BadParameter(f"{text!r} is neither a number of folds nor loo.")
+    return int(text)
+
+
+@click.command()
+@click.argument("store")
+@click.argument("out")
+@click.option(
+    "--subspace",
+    type=click.Choice(SUBSPACES, case_sensitive=False),
+    multiple=True,
+    default=SUBSPACES,
+    help="May be repeated. Default: both.",
+)
+@click.option(
+    "--classifier",
+    type=click.Choice(CLASSIFIERS, case_sensitive=False),
+    multiple=True,
+    default=("centroid", "qda"),
+    help="May be repeated. Default: centroid and qda.",
+)
+@click.option("--dimensions", metavar="1-50", callback=_dimensions, help="Such as 5,10,20-30.")
+@click.option("--cv", metavar="N|loo", callback=_cv, help="Stratified folds (5), or leave-one-out.")
+@click.option("--folds", metavar="COLUMN", help="Each image's fold; -1 always trains.")
+@click.option("--test", metavar="STORE", help="Train on all of STORE, and test on this one.")
+@click.option("--groups", metavar="COLUMN", help="Keep the images of a group in one fold.")
+@click.option("--no-refit", is_flag=True, help="Keep one PCA of all images, tested ones included.")
+@model_options
+@cluster_options
+@dry_run_option
+@json_option
+@force_option
+def compare(
+    store: str,
+    out: str,
+    subspace: tuple[str, ...],
+    classifier: tuple[str, ...],
+    dimensions: list[int] | None,
+    cv: int | str | None,
+    folds: str | None,
+    test: str | None,
+    groups: str | None,
+    no_refit: bool,
+    dry_run: bool,
+    as_json: bool,
+    force: bool,
+    **settings: Any,
+) -> None:
+    """Cross-validate each subspace with each classifier in each number of dimensions.
+
+    Writes report.html, results.csv and results.zarr into the folder OUT.
+    """
+    import bigsubspace as bs
+
+    if sum(choice is not None for choice in (cv, folds, test)) > 1:
+        raise click.UsageError("Give only one of --cv, --folds and --test.")
+    chosen = Settings(**settings)
+    subspaces, classifiers = chosen.estimators(subspace, classifier)
+    dataset = open_images(store)
+    data = (dataset.images, column(dataset, chosen.label, "--label"))
+    options: dict[str, Any] = {
+        "subspaces": subspaces,
+        "classifiers": classifiers,
+        "dimensions": dimensions,
+        "cv": column(dataset, folds, "--folds") if folds else 5 if cv is None else cv,
+        "groups": column(dataset, groups, "--groups") if groups else None,
+        "refit": not no_refit,
+        "random_state": chosen.seed,
+    }
+    if test:
+        tested = open_images(test)
+        options["test"] = (tested.images, column(tested, chosen.label, "--label"))
+    if dry_run:
+        plan = bs.plan(bs.compare, *data, **options)
+        emit(plan.to_dict(), str(plan), as_json)
+        return
+    force = _check_outputs(out, force)
+    _publish(bs.compare(*data, **options), out, force, as_json)
+
+
+@click.command()
+@click.argument("out", default="bigsubspace-demo")
+@cluster_options
+@json_option
+@force_option
+def demo(out: str, as_json: bool, force: bool) -> None:
+    """Store scikit-learn's digits in OUT, and compare PCA with LDA on them."""
+    from sklearn.datasets import load_digits
+
+    import bigsubspace as bs
+
+    force = _check_outputs(out, force)
+    digits = load_digits()
+    dataset = bs.write_dataset(
+        f"{out}/digits.zarr", digits.images.astype("uint8"), label=digits.target, force=force
+    )
+    _publish(bs.compare(dataset.images, dataset.label), out, force, as_json)
+
+
+def _check_outputs(out: str, force: bool) -> bool:
+    """Refuse before any work what could not be written after it. Returns whether to replace."""
+    from bigsubspace.errors import OutputExistsError
+    from bigsubspace.storage.locations import Location
+    from bigsubspace.storage.manifest import read_mark
+    from bigsubspace.storage.publish import check_output
+
+    folder = Location.of(out)
+    if folder.info() and (not folder.is_folder() or read_mark(folder)):
+        raise OutputExistsError(
+            f"{folder} is a file or a store, and OUT must be a plain folder. Choose another name."
+        )
+    force = force or (folder / UNFINISHED).info() is not None
+    for name, kind in OUTPUTS.items():
+        check_output(folder / name, force, kind)
+    return force
+
+
+def _publish(result: "xr.Dataset", out: str, force: bool, as_json: bool) -> None:
+    import bigsubspace as bs
+    from bigsubspace.reporting.summary import headline
+    from bigsubspace.storage.locations import Location
+    from bigsubspace.storage.publish import write_csv
+
+    folder = Location.of(out)
+    arrays, table, page = (folder / name for name in OUTPUTS)
+    (folder / UNFINISHED).write(b"bigsubspace compare has not finished writing this folder.\n")
+    bs.report(result, page, force=force)
+    bs.save_result(result, arrays, force=force)
+    write_csv(table, [bs.accuracy_table(result)], force)
+    (folder / UNFINISHED).remove()
+
+    best = bs.best_points(result)
+    document = {
+        "summary": headline(result),
+        "best": best.to_dict("records"),
+        "tested": int(result.tested),
+        "cv": result.attrs["cv"],
+        "plan": result.attrs["plan"],
+        "seconds": result.attrs["seconds"],
+        "outputs": {"report": str(page), "table": str(table), "result": str(arrays)},
+    }
+    rows = [
+        f"{x['subspace']:<10}{x['classifier']:<12}{x['dimension']:>6}{x['accuracy']:>11.2%}"
+        f"   {x['lower']:.2%} to {x['upper']:.2%}"
+        for x in document["best"]
+    ]
+    plan = document["plan"]
+    lines = [
+        f"{plan['n_images']:,} images of {plan['n_classes']:,} classes, {document['cv']}; "
+        f"{plan['route']} route, {plan['workers']} worker(s), {document['seconds']:.1f} s",
+        "",
+        "subspace  classifier  best k   accuracy   95% interval",
+        *rows,
+        "",
+        click.wrap_text(document["summary"], 88),
+        "",
+        f"Report: {page}",
+    ]
+    emit(document, "\n".join(lines), as_json)

@@ -1,0 +1,77 @@
+"""``bigsubspace fit``."""
+
+from typing import Any
+
+import click
+
+from bigsubspace.cli.info import model_facts
+from bigsubspace.cli.models import Settings, column, model_options, open_images
+from bigsubspace.cli.options import (
+    CLASSIFIERS,
+    SUBSPACES,
+    cluster_options,
+    dry_run_option,
+    emit,
+    force_option,
+    json_option,
+)
+
+DEFAULT_PCA_DIMENSIONS = 50
+
+
+@click.command()
+@click.argument("store")
+@click.argument("model")
+@click.option(
+    "--subspace",
+    type=click.Choice(SUBSPACES, case_sensitive=False),
+    default="lda",
+    help="Default: lda.",
+)
+@click.option(
+    "--dimensions", type=click.IntRange(1), metavar="K", help="Default: all for lda, 50 for pca."
+)
+@click.option(
+    "--classifier",
+    type=click.Choice(CLASSIFIERS, case_sensitive=False),
+    help="Default: LDA's own rule; after pca, linear, or none if the store has no labels.",
+)
+@model_options
+@cluster_options
+@dry_run_option
+@json_option
+@force_option
+def fit(
+    store: str,
+    model: str,
+    subspace: str,
+    dimensions: int | None,
+    classifier: str | None,
+    dry_run: bool,
+    as_json: bool,
+    force: bool,
+    **settings: Any,
+) -> None:
+    """Fit a model to every image of STORE, and save it as MODEL."""
+    import bigsubspace as bs
+    from bigsubspace.storage.publish import check_output
+
+    chosen, dataset = Settings(**settings), open_images(store)
+    if subspace == "pca":
+        n, pixels = len(dataset.images), dataset.images.size // len(dataset.images)
+        dimensions = dimensions or max(min(DEFAULT_PCA_DIMENSIONS, n // 2, pixels), 1)
+        if chosen.label != "label" or "label" in dataset:
+            classifier = classifier or "linear"
+    spaces, rules = chosen.estimators([subspace], [classifier] if classifier else [])
+    estimator = spaces[subspace].set_params(n_components=dimensions)
+    if classifier:
+        estimator = bs.SubspaceClassifier(estimator, rules[classifier])
+    uses_labels = classifier or subspace == "lda"
+    labels = column(dataset, chosen.label, "--label") if uses_labels else None
+    if dry_run:
+        plan = bs.plan(estimator, dataset.images, labels)
+        emit(plan.to_dict(), str(plan), as_json)
+        return
+    check_output(model, force, "model")
+    estimator.fit(dataset.images, labels).save(model, force=force)
+    emit(*model_facts(model, estimator), as_json)

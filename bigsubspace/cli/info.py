@@ -1,0 +1,84 @@
+"""``bigsubspace info``."""
+
+from typing import Any
+
+import click
+
+from bigsubspace.cli.options import emit, json_option
+
+Facts = tuple[dict[str, Any], str]
+CLASSES_SHOWN = 12
+
+
+@click.command()
+@click.argument("store", metavar="STORE|MODEL")
+@click.option("--verify", is_flag=True, help="Read everything, and check each chunk's checksum.")
+@json_option
+def info(store: str, verify: bool, as_json: bool) -> None:
+    """Describe a dataset, a model or a result."""
+    import bigsubspace as bs
+    from bigsubspace.storage import dataset
+
+    document = dataset.describe(store)
+    checked = dataset.verify(store) if verify else None
+    if document["kind"] == "model":
+        document, text = model_facts(store, bs.load(store))
+    elif document["kind"] == dataset.DATASET:
+        text = _lines(document, _dataset_rows(document))
+    else:
+        arrays = document["arrays"].items()
+        text = _lines(document, {name: f"{tuple(x['shape'])} {x['dtype']}" for name, x in arrays})
+    if checked is not None:
+        document["verified_shards"] = checked
+        text += f"\nAll {checked:,} stored object(s) are sound."
+    emit(document, text, as_json)
+
+
+def model_facts(url: str, model: Any) -> Facts:
+    """What is printed of a saved model."""
+    from natsort import natsorted
+
+    from bigsubspace.storage.dataset import describe
+
+    document = describe(url)
+    del document["arrays"]
+    subspace = getattr(model, "subspace_", model)
+    classes = natsorted(model.classes_.tolist()) if hasattr(model, "classes_") else []
+    document |= {
+        "model": " ".join(repr(model).split()),
+        "image_shape": list(model.image_shape_),
+        "dtype": model.pixel_type_,
+        "recipe": model.recipe_,
+        "classes": classes,
+        "dimensions": getattr(subspace, "n_components_", None),
+        "route": getattr(subspace, "solver_", None),
+        "shrinkage": getattr(subspace, "shrinkage_", None),
+    }
+    rows = {"model": document["model"], **model._facts()}
+    if classes:
+        more = ", ..." if len(classes) > CLASSES_SHOWN else ""
+        rows["classes"] += f": {', '.join(map(str, classes[:CLASSES_SHOWN]))}{more}"
+    return document, _lines(document, rows | _recipe_row(model.recipe_))
+
+
+def _dataset_rows(document: dict[str, Any]) -> dict[str, str]:
+    shape, stored = " x ".join(map(str, document["image_shape"])), document["arrays"]["images"]
+    rows = {
+        "images": f"{document['images']:,} of {shape}, {document['dtype']}",
+        "columns": ", ".join(document["columns"]) or "none",
+        "chunks": f"{stored['chunk_rows']:,} images each, in {stored['shards']:,} object(s)",
+    } | _recipe_row(document["recipe"])
+    if document["skipped"]:
+        rows["skipped"] = f"{len(document['skipped']):,} damaged file(s), which --json lists"
+    return rows
+
+
+def _recipe_row(recipe: dict[str, Any] | None) -> dict[str, str]:
+    steps = [f"{name} {value}" for name, value in (recipe or {}).items() if value is not None]
+    return {"recipe": ", ".join(steps)} if steps else {}
+
+
+def _lines(document: dict[str, Any], rows: dict[str, str]) -> str:
+    title = f"{document['location']}: {document['kind']}, format {document['format_version']}"
+    width = max(map(len, rows), default=0) + 2
+    return "\n".join([title, *(f"  {name:<{width}}{value}" for name, value in rows.items())])

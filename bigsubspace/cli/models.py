@@ -1,0 +1,119 @@
+"""The options that configure subspaces and classifiers, and the estimators made from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bigsubspace.cli.options import LARGE_BYTES, together, use_processes_if
+from bigsubspace.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def _shrinkage(context: click.Context, parameter: click.Parameter, text: Any) -> Any:
+    if text is None or text.lower() == "auto":
+        return text and "auto"
+    return click.FloatRange(0, 1).convert(text, parameter, context)
+
+
+model_options = together(
+    click.option("--label", default="label", metavar="COLUMN", help="The column of class labels."),
+    click.option("--standardize", is_flag=True, help="Bring each image to mean 0 and variance 1."),
+    click.option(
+        "--shrinkage",
+        metavar="X",
+        callback=_shrinkage,
+        help="LDA's r: auto (default), or 0 (textbook) to 1. Without LDA, as --qda-shrinkage.",
+    ),
+    click.option(
+        "--qda-shrinkage",
+        type=click.FloatRange(0, 1),
+        metavar="X",
+        help="Blend each class covariance of qda toward the pooled one.",
+    ),
+    click.option(
+        "--pca-components",
+        type=click.IntRange(1),
+        metavar="K",
+        help="Do LDA inside K principal components (Fisherfaces).",
+    ),
+    click.option(
+        "--priors",
+        type=click.Choice(["equal"], case_sensitive=False),
+        help="For the Gaussian rules, in place of the training frequencies.",
+    ),
+    click.option(
+        "--solver",
+        type=click.Choice(["auto", "covariance", "gram", "krylov"], case_sensitive=False),
+        default="auto",
+        help="The route. By default the plan chooses.",
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="For folds and the Krylov route.",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The values of `model_options`."""
+
+    label: str = "label"
+    standardize: bool = False
+    shrinkage: float | str | None = None
+    qda_shrinkage: float | None = None
+    pca_components: int | None = None
+    priors: str | None = None
+    solver: str = "auto"
+    seed: int = 0
+
+    def estimators(
+        self, subspaces: Sequence[str], classifiers: Sequence[str]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The named subspaces and classifiers, configured. An option that none takes is refused."""
+        from bigsubspace.estimators.names import new_classifier, new_subspace
+
+        shared = {"standardize": self.standardize, "solver": self.solver, "random_state": self.seed}
+        spaces = {name: new_subspace(name).set_params(**shared) for name in subspaces}
+        rules = {name: new_classifier(name) for name in classifiers}
+        everything = spaces | rules
+        for option, parameter, value, takers in [
+            ("--shrinkage", "shrinkage", self.shrinkage, ["lda" if "lda" in spaces else "qda"]),
+            ("--qda-shrinkage", "shrinkage", self.qda_shrinkage, ["qda"]),
+            ("--pca-components", "pca_components", self.pca_components, ["lda"]),
+            ("--priors", "priors", self.priors, ["qda", "linear"] if rules else ["lda"]),
+        ]:
+            if value is None:
+                continue
+            if not everything.keys() & set(takers):
+                raise InputError(
+                    f"{option} is for {' or '.join(takers)}, which is not in use here."
+                )
+            for name in everything.keys() & set(takers):
+                everything[name].set_params(**{parameter: value})
+        return spaces, rules
+
+
+def open_images(store: str) -> "xr.Dataset":
+    """A dataset, with worker processes to read it if it is large."""
+    from bigsubspace.storage.dataset import open_dataset
+
+    dataset = open_dataset(store)
+    use_processes_if(dataset.images.nbytes >= LARGE_BYTES)
+    return dataset
+
+
+def column(dataset: "xr.Dataset", name: str, option: str) -> "xr.DataArray":
+    """A column that the user named with `option`."""
+    columns = [str(each) for each in dataset.data_vars if each != "images"]
+    if name not in columns:
+        remedy = f"Name one with {option}: {', '.join(columns)}" if columns else "It has no columns"
+        raise InputError(f"The dataset has no column {name!r}. {remedy}.")
+    return dataset[name]

@@ -1,0 +1,88 @@
+"""One lazy result for each image, written beside the images' own columns as CSV or Zarr."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+
+from bigsubspace.engine.resources import present_resources
+from bigsubspace.engine.tasks import compute
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.writing import write_columns
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.publish import check_output, write_csv
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# A CSV file passes through the client, this many partitions for each thread at a time.
+PARTITIONS_AT_ONCE = 2
+
+
+def export_kind(url: Url, store_kind: str, force: bool) -> str:
+    """What the name of an output asks for, once it is known that it may be written."""
+    suffix = Location.of(url).name.rpartition(".")[2].lower()
+    if suffix not in ("csv", "zarr"):
+        raise InputError(f"The output must end in .csv or .zarr, and {Location.of(url)} does not.")
+    kind = "file" if suffix == "csv" else store_kind
+    check_output(url, force, kind)
+    return kind
+
+
+def export(
+    url: Url,
+    kind: str,
+    name: str,
+    values: da.Array,
+    dataset: "xr.Dataset",
+    truth: "xr.DataArray | None",
+    force: bool,
+) -> int:
+    """Write `path`, the values, and the other columns. Returns how many values equal `truth`."""
+    others = {str(key): each.data for key, each in dataset.data_vars.items() if key != "images"}
+    if name in others:
+        others[f"{name}_given"] = others.pop(name)
+    # A store made from an array has no paths, so there an image goes by its row number.
+    columns = {"path": da.arange(len(values), chunks=values.chunks[:1]), name: values} | others
+    against = None if truth is None else str(truth.name)
+    if kind != "file":
+        written = write_columns(url, columns, kind=kind, force=force)
+        if against is None:
+            return 0
+        return int(compute("score", _matches(written[name].data, written[against].data))[0])
+
+    right = 0
+
+    def frames() -> Iterator[pd.DataFrame]:
+        nonlocal right
+        for batch in _batches(columns, values.chunks[0]):
+            right += 0 if against is None else int(_matches(batch[name], batch[against]))
+            yield pd.concat([_frame(*item) for item in batch.items()], axis=1)
+
+    write_csv(url, frames(), force)
+    return right
+
+
+def _matches(predicted: Any, truth: Any) -> Any:
+    # A label table gives "7" where an IDX file gives 7. No number has more than 32 characters.
+    if (predicted.dtype.kind in "biuf") != (truth.dtype.kind in "biuf"):
+        predicted, truth = predicted.astype("U33"), truth.astype("U33")
+    return (predicted == truth).sum()
+
+
+def _batches(columns: dict[str, Any], chunks: tuple[int, ...]) -> Iterator[dict[str, np.ndarray]]:
+    edges = np.cumsum([0, *chunks]).tolist()
+    step = PARTITIONS_AT_ONCE * present_resources().slots
+    for start, stop in pairwise([*edges[:-1:step], edges[-1]]):
+        pieces = [da.asarray(values[start:stop]) for values in columns.values()]
+        computed = compute(f"rows {start:,} to {stop:,} of {edges[-1]:,}", *pieces)
+        yield dict(zip(columns, computed, strict=True))
+
+
+def _frame(name: str, values: np.ndarray) -> pd.DataFrame:
+    if values.ndim == 1:
+        return pd.DataFrame({name: values})
+    return pd.DataFrame(values, columns=[f"{name}_{k + 1}" for k in range(values.shape[1])])
