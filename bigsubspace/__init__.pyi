@@ -7,9 +7,11 @@ from .estimators.classifiers import NearestCentroid as NearestCentroid
 from .estimators.lda import LDA as LDA
 from .estimators.pairing import SubspaceClassifier as SubspaceClassifier
 from .estimators.pca import PCA as PCA
+from .estimators.power import YeoJohnson as YeoJohnson
 from .estimators.saving import load as load
 from .evaluation.comparison import compare as compare
 from .evaluation.comparison import plan as plan
+from .evaluation.diagnostics import normality as normality
 from .evaluation.queries import accuracy_table as accuracy_table
 from .evaluation.queries import best_points as best_points
 from .evaluation.queries import confusion_matrix as confusion_matrix

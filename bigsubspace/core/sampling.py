@@ -1,0 +1,52 @@
+"""A random sample of each group of rows, which merges and does not depend on the partitions.
+
+Each row gets a key from its number and the seed, and a group keeps its rows of lowest key.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+def row_keys(rows: np.ndarray, seed: int) -> np.ndarray:
+    """The numbers that the SplitMix64 generator gives at these places."""
+    keys = (rows.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed % 2**64)
+    keys = (keys ^ (keys >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> 27)) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> 31)
+
+
+def lowest(keys: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+    """Where the `size` lowest keys of each group are, by group and then by key."""
+    order = np.lexsort((keys, groups))
+    ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return order[ranks < size]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Up to `size` rows of each group, sorted by group and then by key."""
+
+    size: int
+    keys: np.ndarray
+    groups: np.ndarray
+    values: np.ndarray
+
+    def __add__(self, other: "Sample") -> "Sample":
+        keys = np.concatenate([self.keys, other.keys])
+        groups = np.concatenate([self.groups, other.groups])
+        kept = lowest(keys, groups, self.size)
+        values = np.concatenate([self.values, other.values])
+        return Sample(self.size, keys[kept], groups[kept], values[kept])
+
+    def columns(self, columns: slice | list[int]) -> "Sample":
+        """The same rows, with only these values."""
+        return replace(self, values=self.values[:, columns])
+
+    def of_group(self, group: int) -> np.ndarray:
+        """That group's rows in random order, so that any leading part is a sample too."""
+        return self.values[slice(*np.searchsorted(self.groups, [group, group + 1]))]
+
+    def overall(self) -> np.ndarray:
+        """Up to `size` rows, drawn without regard to their groups."""
+        return self.values[np.argsort(self.keys)[: self.size]]

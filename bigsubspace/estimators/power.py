@@ -1,0 +1,83 @@
+"""A classifier that brings each score nearer to normal first."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from bigsubspace.core.power import PowerMethod, PowerRule, PowerTransform
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.base import Predicts
+from bigsubspace.estimators.classifiers import Classifier
+from bigsubspace.estimators.inputs import image_source, like
+from bigsubspace.estimators.names import new_classifier
+
+
+class YeoJohnson(Predicts, Classifier):
+    """Applies the Yeo-Johnson transform to each score, then classifies.
+
+    The transform is part of the classifier, so `compare` fits it inside each fold. A score is
+    standardized, raised to its likeliest power, and given back its mean and variance. Fitting
+    gathers the n x k training scores, as `KNeighbors` does.
+
+    Parameters
+    ----------
+    classifier : NearestCentroid, GaussianML, KNeighbors, or the name of one
+
+    Attributes
+    ----------
+    classifier_
+        Fitted to the transformed scores.
+    classes_ : ndarray of shape (c,)
+    lambdas_ : ndarray of shape (k,)
+        The powers, from -4 to 6. A power of 1 leaves its score as it is.
+    mean_, scale_, gain_, offset_ : ndarray of shape (k,)
+        The transform is ``yeojohnson((x - mean_) / scale_, lambdas_) * gain_ + offset_``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from bigsubspace import PCA, GaussianML, SubspaceClassifier
+    >>> X, y = load_digits(return_X_y=True)
+    >>> SubspaceClassifier(PCA(23), YeoJohnson(GaussianML())).fit(X, y).predict(X[:3])
+    array([0, 1, 2])
+    """
+
+    def __init__(self, classifier: Any = "qda") -> None:
+        self.classifier = classifier
+
+    def transform_scores(self, X: Any) -> Any:
+        """The scores as `classifier_` sees them, of shape (n, k). Lazy if `X` is."""
+        check_is_fitted(self)
+        values = self._map("power", X, [self._rule.transform], self.lambdas_.shape)
+        return like(X, values, ("component",))
+
+    @property
+    def _remedy(self) -> str:  # type: ignore[override]
+        return self._inner()._remedy
+
+    def _inner(self) -> Classifier:
+        classifier = new_classifier(self.classifier)
+        if not isinstance(classifier, Classifier):
+            raise InputError(
+                f"YeoJohnson takes one of bigsubspace's own classifiers, not {self.classifier!r}. "
+                "For any other, use scikit-learn's make_pipeline(PowerTransformer(), classifier)."
+            )
+        return classifier
+
+    def _method(self, classes: np.ndarray) -> PowerMethod:
+        return PowerMethod(self._inner()._method(classes), len(classes))
+
+    def _keep(self, rule: PowerRule) -> None:
+        fitted, inner = rule.transform, self._inner()
+        self.mean_, self.scale_, self.lambdas_ = fitted.mean, fitted.scale, fitted.powers
+        self.gain_, self.offset_ = fitted.gain, fitted.offset
+        inner.classes_ = self.classes_
+        inner._keep(rule.rule)
+        inner._prepare()
+        inner._note_images(None, image_source(fitted.mean[None]))
+        self.classifier_: Any = inner
+
+    def _prepare(self) -> None:
+        transform = PowerTransform(self.mean_, self.scale_, self.lambdas_, self.gain_, self.offset_)
+        self._rule = PowerRule(transform, self.classifier_._rule)

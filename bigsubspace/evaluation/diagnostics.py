@@ -1,0 +1,89 @@
+"""Whether scores are as normal as the Gaussian rules presume."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from natsort import index_natsorted
+
+from bigsubspace.core.normality import (
+    FEWEST_ROWS,
+    MOST_ROWS,
+    mardia_kurtosis,
+    mardia_skewness,
+    royston,
+    whitened,
+)
+from bigsubspace.engine.labels import Labels
+from bigsubspace.engine.survey import Survey
+from bigsubspace.engine.tables import Table
+from bigsubspace.estimators.inputs import count_labels, image_source
+from bigsubspace.estimators.subspace import seed_of
+
+OVERALL = "(all)"
+STATISTICS = ("royston", "royston_p", "skewness", "skewness_p", "kurtosis", "kurtosis_p")
+
+
+def normality(scores: Any, labels: Any = None, *, random_state: Any = 0) -> pd.DataFrame:
+    """Royston's and Mardia's tests of multivariate normality, overall and for each class.
+
+    Royston's test holds for at most 2,000 rows. Past that, all three tests are made on a seeded
+    random sample of 2,000, which the workers draw in one pass, the same for any chunking.
+
+    Parameters
+    ----------
+    scores : array of shape (n, k)
+        As `transform` gives them, lazy or not.
+    labels : array of shape (n,), optional
+    random_state : int
+        Seeds the sample.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The row "(all)", then one for each label. The columns are `n` and `tested` (rows), Royston's
+        H, Mardia's skewness and kurtosis statistics, the p-value of each, and the `reason` why a
+        row is NaN. A small p-value is evidence against normality.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> normality(load_iris().data[:50, :2]).royston_p.round(3).item()
+    0.245
+    """
+    table, census = labelled_table(image_source(scores), labels)
+    counts = np.zeros(1, int) if census is None else census.counts
+    sample, _, _ = Survey(np.arange(len(counts)), MOST_ROWS, seed_of(random_state)).over(table)
+    sets = [(OVERALL, len(table), sample.overall())]
+    if census is not None:
+        names = census.classes.tolist()
+        sets += [(names[at], counts[at], sample.of_group(at)) for at in index_natsorted(names)]
+    return normality_table(sets)
+
+
+def labelled_table(source: Any, *labels: Any) -> tuple[Table, Labels | None]:
+    """A table of `source` whose blocks carry the labels, if there are any, and their census."""
+    table = Table.of(source)
+    if any(column is None for column in labels):
+        return table, None
+    census = count_labels(table, *labels, at_least=1)
+    return census.attach(table), census
+
+
+def normality_table(sets: list[tuple[Any, int, np.ndarray]]) -> pd.DataFrame:
+    """The tests of each set, which is given as its name, its size and a sample of its rows."""
+    records = [{"n": n, "tested": len(rows), **_tests(rows)} for _, n, rows in sets]
+    return pd.DataFrame(records, pd.Index([name for name, _, _ in sets], object, name="label"))
+
+
+def _tests(rows: np.ndarray) -> dict[str, Any]:
+    # With k + 1 rows every distance from the mean is the same, and Mardia's tests say nothing.
+    needed = max(FEWEST_ROWS, rows.shape[1] + 2)
+    if len(rows) < needed:
+        reason = f"{rows.shape[1]} dimension(s) need {needed} rows"
+    elif (z := whitened(rows)) is None:
+        reason = "the covariance is singular"
+    else:
+        values = (*royston(rows), *mardia_skewness(z), *mardia_kurtosis(z))
+        return dict(zip(STATISTICS, values, strict=True)) | {"reason": ""}
+    return dict.fromkeys(STATISTICS, np.nan) | {"reason": reason}
