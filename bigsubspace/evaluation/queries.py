@@ -40,21 +40,30 @@ def confusion_matrix(
     result: xr.Dataset, subspace: str, classifier: str, dimension: int
 ) -> pd.DataFrame:
     """Test images by true label (rows) and predicted label (columns), in natural order."""
-    point = (subspace, classifier, dimension)
-    if reason := _at(result, point).reason.item():
-        raise InputError(f"{point} is undefined: {reason}.")
-    places = [result.indexes[name].get_loc(at) for name, at in zip(POINT, point, strict=True)]
-    own = result.confusion_point.values == np.ravel_multi_index(places, result.accuracy.shape)
+    truth, predicted, images = confusion_cells(result, (subspace, classifier, dimension))
     labels = result.label.values
     counts = np.zeros((len(labels), len(labels)), np.int64)
-    cells = (result.confusion_truth.values[own], result.confusion_predicted.values[own])
-    counts[cells] = result.confusion_count.values[own]
+    counts[truth, predicted] = images
     order = index_natsorted(labels.tolist())
     return pd.DataFrame(
         counts[np.ix_(order, order)],
         index=pd.Index(labels[order], name="true"),
         columns=pd.Index(labels[order], name="predicted"),
     )
+
+
+def confusion_cells(result: xr.Dataset, point: Point) -> list[np.ndarray]:
+    """The true class number, the predicted one and the count of each cell that is not empty."""
+    check_defined(result, point)
+    places = [result.indexes[name].get_loc(at) for name, at in zip(POINT, point, strict=True)]
+    own = result.confusion_point.values == np.ravel_multi_index(places, result.accuracy.shape)
+    return [result[f"confusion_{name}"].values[own] for name in ("truth", "predicted", "count")]
+
+
+def check_defined(result: xr.Dataset, point: Point) -> None:
+    """Refuse a point that the result lacks, or that is undefined."""
+    if reason := _at(result, point).reason.item():
+        raise InputError(f"{point} is undefined: {reason}.")
 
 
 def save_result(result: xr.Dataset, path: Url, *, force: bool = False) -> None:
