@@ -20,6 +20,8 @@ from .evaluation.queries import open_result as open_result
 from .evaluation.queries import save_result as save_result
 from .ingestion.ingesting import ingest as ingest
 from .ingestion.writing import write_dataset as write_dataset
+from .reporting import plot as plot
+from .reporting.page import report as report
 from .reporting.summary import summary as summary
 from .storage.dataset import open_dataset as open_dataset
 

@@ -54,7 +54,9 @@ class Survey:
                 means = means or Means.empty(self.averaged.max() + 1, pixels.shape[1])
                 summable = pixels if pixels.dtype == np.uint8 else as_features(pixels)
                 means.add(summable, self.averaged[block.codes])
-            picked += [(row, pixels[row - block.start].copy()) for row in self.picked if row in rows]
+            picked += [
+                (row, pixels[row - block.start].copy()) for row in self.picked if row in rows
+            ]
         return [sample, means, tuple(picked)]
 
 

@@ -122,6 +122,16 @@ def ranked_points(result: xr.Dataset) -> list[Point]:
     return [(x.subspace, x.classifier, int(x.dimension)) for x in best_points(result).itertuples()]
 
 
+def chosen_point(result: xr.Dataset, point: Point | None) -> Point:
+    """The point given, or else the best."""
+    ranked = ranked_points(result)
+    if not ranked:
+        raise InputError(f"{headline(result)} There is nothing to draw.")
+    if point is not None and (isinstance(point, str) or len(point) != 3):
+        raise InputError(f"point must be a subspace, a classifier and a k, such as {ranked[0]}.")
+    return ranked[0] if point is None else (point[0], point[1], point[2])
+
+
 def rates_at(result: xr.Dataset, point: Point) -> list[float]:
     """The accuracy of a point, then its lower and upper bound."""
     return [result[name].loc[point].item() for name in ("accuracy", "lower", "upper")]

@@ -1,0 +1,129 @@
+"""The images, labels and paths behind a result: those given, or those of its store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bigsubspace.engine.labels import Labels
+from bigsubspace.engine.sources import Source
+from bigsubspace.engine.survey import fetch_rows
+from bigsubspace.engine.tables import Table
+from bigsubspace.errors import BigsubspaceError, InputError
+from bigsubspace.estimators.inputs import column_source, image_source, shape_text
+from bigsubspace.evaluation.diagnostics import labelled_table
+from bigsubspace.evaluation.queries import Point, check_defined
+from bigsubspace.reporting.summary import ranked_points
+from bigsubspace.storage.dataset import open_dataset
+
+
+class NoImagesError(InputError):
+    """The images of a result were not given, and cannot be found again."""
+
+
+@dataclass(frozen=True)
+class Originals:
+    """Everything that was compared, with any test set after the training set.
+
+    Attributes
+    ----------
+    labels : tuple
+        Their columns, end to end, or a None if they are not known.
+    """
+
+    images: Source
+    labels: tuple[Any, ...]
+    paths: Source | None
+
+    def paths_of(self, rows: np.ndarray) -> list[str]:
+        """The path of each of these rows, or else its number."""
+        if self.paths is None:
+            return [f"row {row}" for row in rows]
+        return list(map(str, fetch_rows(self.paths, rows)[:, 0]))
+
+    def table(self, result: xr.Dataset) -> tuple[Table, Labels | None]:
+        """A table of the images, and the census of their labels, which must be the result's."""
+        table, census = labelled_table(self.images, *self.labels)
+        if census is not None and not _agrees(result, census):
+            raise InputError(
+                "These labels are not those that were compared. Pass the same labels in the same "
+                "order."
+            )
+        return table, census
+
+
+def worst_mistakes(result: xr.Dataset, point: Point) -> pd.DataFrame:
+    """The row, true label and predicted label of a point's most confident mistakes."""
+    check_defined(result, point)
+    names = ("row", "truth", "predicted")
+    rows, truth, predicted = (result[f"mistake_{name}"].loc[point].values for name in names)
+    labels = result.label.values
+    found = pd.DataFrame({"row": rows, "true": labels[truth], "predicted": labels[predicted]})
+    return found[rows >= 0]
+
+
+def find_originals(result: xr.Dataset, images: Any, labels: Any, paths: Any) -> Originals:
+    """What is given, as an array or a (training, test) tuple, and the rest from the stores."""
+    stores = _stores(result) if images is None else []
+    if images is None:
+        images = tuple(store.images for store in stores)
+    if labels is None:
+        labels = _columns(stores, result.attrs.get("label_columns", []))
+    if paths is None:
+        paths = _columns(stores, ["path"] * len(stores))
+    source = image_source(*_parts(images))
+    expected = (int(result.class_size.sum()), *result.mean_image.shape[1:])
+    if (len(source), source.width) != (expected[0], np.prod(expected[1:])):
+        raise InputError(
+            f"The comparison was of images in the shape {shape_text(expected)}, and these are "
+            f"{shape_text((len(source), *source.row_shape))}. Pass the same ones; after test=, "
+            "pass the tuple (training, test)."
+        )
+    column = None if paths is None else column_source(*_parts(paths))
+    if column is not None and (column.row_shape or len(column) != len(source)):
+        raise InputError(
+            f"There are {len(source):,} images and {len(column):,} paths. Give one each."
+        )
+    return Originals(source, _parts(labels), column)
+
+
+def _parts(given: Any) -> tuple[Any, ...]:
+    return given if isinstance(given, tuple) and np.ndim(given[0]) else (given,)
+
+
+def _columns(stores: list[xr.Dataset], names: list[str | None]) -> tuple[Any, ...] | None:
+    columns = tuple(store.get(name) for store, name in zip(stores, names, strict=False))
+    return columns if columns and all(column is not None for column in columns) else None
+
+
+def _stores(result: xr.Dataset) -> list[xr.Dataset]:
+    remedy = "Pass them as images=."
+    identities = result.attrs.get("identities") or [None]
+    if None in identities:
+        raise NoImagesError(f"The images that were compared are not a whole store's. {remedy}")
+    stores = []
+    for location, identity in zip(result.attrs["stores"], identities, strict=True):
+        try:
+            stores.append(open_dataset(location))
+        except BigsubspaceError:
+            raise NoImagesError(
+                f"The images in {location} cannot be opened now. {remedy}"
+            ) from None
+        if getattr(Source(stores[-1].images).arrays[0], "identity", None) != identity:
+            raise NoImagesError(f"The images in {location} have changed since then. {remedy}")
+    return stores
+
+
+def _agrees(result: xr.Dataset, census: Labels) -> bool:
+    """Whether the labels have the result's class sizes, and its labels at the rows it knows."""
+    if not np.array_equal(census.counts, result.class_size.values):
+        return False
+    for point in ranked_points(result)[:1]:
+        worst = worst_mistakes(result, point)
+        keys = fetch_rows(census.source, worst.row.to_numpy())[:, 0]
+        truth = result.mistake_truth.loc[point].values[: len(worst)]
+        if keys.tolist() != census.keys[truth].tolist():
+            return False
+    return True
