@@ -1,6 +1,7 @@
 """The dataset that a write creates, replaces or extends."""
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ def base_of(location: Location, *, force: bool, append: bool) -> Manifest | None
 
 def recipe_of(base: Manifest | None) -> dict[str, Any] | None:
     return base.arrays["images"]["attributes"].get("recipe") if base else None
+
+
+def check_chunks(chunks: Any) -> None:
+    if chunks is not None and not (isinstance(chunks, Integral) and int(chunks) > 0):
+        raise InputError(f"chunks is {chunks!r}. Give the number of images in a chunk.")
 
 
 def check_images(shape: tuple[int, ...], dtype: np.dtype) -> None:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Mapping
 from functools import partial
 from itertools import accumulate
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 
+from ..engine.tasks import compute
 from ..errors import InputError
 from ..storage.arrays import StoredArray
 from ..storage.dataset import DATASET, open_columns
@@ -17,7 +17,7 @@ from ..storage.drafts import ArrayWriter, Draft
 from ..storage.locations import Location, Url
 from ..storage.shards import Layout
 from ..storage.values import storable, storable_dtype
-from .targets import base_of, check_columns, check_images, declare, recipe_of
+from .targets import base_of, check_chunks, check_columns, check_images, declare, recipe_of
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -59,8 +59,7 @@ def write_dataset(
     >>> write_dataset("memory://three.zarr", images, label=["a", "b", "a"]).label.values
     array(['a', 'b', 'a'], dtype=object)
     """
-    if chunks is not None and not (isinstance(chunks, Integral) and chunks > 0):
-        raise InputError(f"chunks is {chunks!r}. Give the number of images in a chunk.")
+    check_chunks(chunks)
     if hasattr(images, "data_vars"):
         if "images" not in images.data_vars:
             raise InputError("The Dataset has no variable `images`. Give the variable to store.")
@@ -79,7 +78,7 @@ def write_dataset(
     check_columns(list(columns), pixels.ndim, base)
     arrays = {"images": pixels} | {name: _as_array(name, v) for name, v in columns.items()}
     with Draft(location, DATASET, force=force, base=base) as draft:
-        write_arrays(draft, arrays, chunks=chunks and int(chunks), recipe=recipe)
+        write_arrays(draft, arrays, chunks=chunks, recipe=recipe)
         draft.commit(base.content if base else None)
     return open_columns(location, DATASET)
 
@@ -120,17 +119,16 @@ def write_arrays(draft: Draft, arrays: Mapping[str, Any], **image_options: Any) 
         elif writers[name].spans:
             pending.append(_shard_tasks(writers[name], values))
     if pending:
-        from ..engine.tasks import compute
-
-        compute("Writing", *pending)
+        # As one collection, or Dask would fuse what the arrays share into each of them.
+        compute("write", da.concatenate(pending))
 
 
 def _shard_tasks(writer: ArrayWriter, values: da.Array) -> da.Array:
     rows = tuple(stop - start for start, stop in writer.spans)
     shards = values.rechunk((rows, *values.shape[1:]))
     write = partial(_write_block, writer, np.array([0, *accumulate(rows)]))
-    done = np.empty((0,) * values.ndim, bool)
-    return shards.map_blocks(write, chunks=(1,) * values.ndim, meta=done)
+    others = list(range(1, values.ndim))
+    return shards.map_blocks(write, chunks=(1,), drop_axis=others, meta=np.empty(0, bool))
 
 
 def _write_block(
@@ -144,7 +142,7 @@ def _write_block(
             "Give it a numeric dtype with `astype`."
         )
     writer.write(start, block)
-    return np.ones((1,) * block.ndim, bool)
+    return np.ones(1, bool)
 
 
 def _as_array(name: str, values: Any) -> np.ndarray | da.Array:

@@ -53,6 +53,11 @@ class StoredArray(ABC):
     def read(self, start: int, stop: int) -> np.ndarray:
         """Rows `start` to `stop`, clipped to the array, in new memory. Text has dtype object."""
 
+    def select(self, box: tuple[slice, ...]) -> np.ndarray:
+        """A box of the array, given as a slice with no step for each of its first axes."""
+        start, stop, _ = box[0].indices(self.shape[0])
+        return self.read(start, stop)[(slice(None), *box[1:])]
+
     def lazy(self, rows: int) -> "da.Array":
         """A Dask array in blocks of `rows` rows, which `stored_behind` recognizes."""
         import dask.array as da
@@ -121,11 +126,9 @@ class ShardedArray(StoredArray):
         file = self.file(shard)
         try:
             head = file.read(0, layout.head_size)
-            index = layout.decode_head(head, stamp_of(self.origin, self.name, shard))
+            index = layout.decode_head(head, stamp_of(self.origin, self.name, shard), shard)
             index = index[first : first + len(chunks)]
             begin, end = index[0][0], sum(index[-1])
-            if end >= 2**64:
-                raise DamagedShardError("is from before an append")
             body = memoryview(file.read(begin, end) or b"")
             for (offset, length), target in zip(index, out, strict=True):
                 layout.decode_chunk(body[offset - begin : offset - begin + length], length, target)

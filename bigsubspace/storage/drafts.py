@@ -8,7 +8,7 @@ append adds shards past the old rows, which the old manifest does not mention.
 import json
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -61,7 +61,9 @@ class ArrayWriter:
                 f"declared {layout.dtype} {expected}. Correct the Dask array's dtype or chunks."
             )
         if first < self.kept:
-            block = np.concatenate([array.read(first, self.kept), block])
+            before = replace(layout, shape=(self.kept, *layout.shape[1:]))
+            old = ShardedArray(array.root, array.name, before, array.origin, self.token)
+            block = np.concatenate([old.read(first, self.kept), block])
         content = layout.encode_shard(block, stamp_of(array.origin, array.name, shard))
         _check_claim(self.store, self.token)
         array.file(shard).write(content)

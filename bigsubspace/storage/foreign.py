@@ -67,10 +67,10 @@ class ForeignArray(StoredArray):
         return self.select((slice(start, stop),))
 
     def select(self, selection: tuple[slice, ...]) -> np.ndarray:
-        """A box of the array."""
         store = _CheckedStore(self._store)
         store.array = self
-        array = zarr.Array(zarr.AsyncArray(self._metadata, StorePath(store, self._path)))
+        metadata: Any = self._metadata
+        array = zarr.Array(zarr.AsyncArray(metadata, StorePath(store, self._path)))
 
         def decode(box: tuple[slice, ...]) -> np.ndarray:
             try:

@@ -74,7 +74,7 @@ class Manifest:
                 f"{location} is incomplete: its write was interrupted, or is still running. "
                 "Run the command that makes it again."
             )
-        arrays = (document.get("consolidated_metadata") or {}).get("metadata")
+        arrays = (document.get("consolidated_metadata") or {}).get("metadata", {})
         if mark.pop("checksum", None) != _checksum(mark, arrays):
             raise AlteredManifestError(
                 f"{location / DOCUMENT} fails its checksum: it is damaged, or other software has "

@@ -1,9 +1,10 @@
 """The bytes of our arrays: Zarr 3 shards of whole rows, compressed and checksummed.
 
-A shard is an index of (offset, length) pairs with its CRC-32C, then a stamp, then the chunks. Zarr
-readers skip the stamp. It ties the shard to one place in one store, so that a shard that was left
-over, swapped or rewritten is never taken for the right one. We code these bytes here because the
-zarr library reads a missing or emptied shard as zeros, and copies each chunk several times.
+A shard is an index of (offset, length) pairs with its CRC-32C, then a seal, then the chunks. Zarr
+readers skip the seal. Its stamp ties the shard to one place in one store, and it counts the rows,
+so that a shard that was swapped, rewritten or restored from before an append is never taken for
+the right one. We code these bytes here because the zarr library reads a missing or emptied shard
+as zeros, and copies each chunk several times.
 """
 
 import hashlib
@@ -24,6 +25,7 @@ TEXT_BYTES = 32
 
 _CRC = 4
 _STAMP = 16
+_SEAL = _STAMP + 8 + _CRC
 _NO_CHUNK = 2**64 - 1
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
@@ -49,7 +51,9 @@ class Layout:
         row = max(1, math.prod(shape[1:])) * (TEXT_BYTES if dtype.kind == "O" else dtype.itemsize)
         share = (shape[0] if shape else 1) * row // WANTED_SHARDS
         shard = min(max(share, SHARD_BYTES[0]), SHARD_BYTES[1])
-        rows = chunk_rows or min(CHUNK_ROWS, _power_of_two(min(shard, CHUNK_BYTES) // row))
+        rows = int(chunk_rows or 0) or min(
+            CHUNK_ROWS, _power_of_two(min(shard, CHUNK_BYTES) // row)
+        )
         chunks = min(SHARD_CHUNKS, _power_of_two(shard // (rows * row)))
         return cls(tuple(map(int, shape)), dtype, rows, rows * chunks)
 
@@ -108,7 +112,7 @@ class Layout:
 
     @property
     def head_size(self) -> int:
-        return 16 * (self.shard_rows // self.chunk_rows) + _CRC + _STAMP
+        return 16 * (self.shard_rows // self.chunk_rows) + _CRC + _SEAL
 
     @property
     def _typesize(self) -> int:
@@ -128,7 +132,8 @@ class Layout:
         index = np.full((self.shard_rows // self.chunk_rows, 2), _NO_CHUNK, "<u8")
         index[: len(chunks), 0] = self.head_size + lengths.cumsum() - lengths
         index[: len(chunks), 1] = lengths
-        return b"".join([_with_crc(index.tobytes()), stamp, *chunks])
+        seal = _with_crc(stamp + len(block).to_bytes(8, "little"))
+        return b"".join([_with_crc(index.tobytes()), seal, *chunks])
 
     def _encode_chunk(self, block: np.ndarray) -> bytes:
         text = self.dtype.kind == "O"
@@ -140,13 +145,16 @@ class Layout:
         raw = VLenUTF8().encode(block.flatten()) if text else block.reshape(-1).view(np.uint8)
         return _with_crc(Blosc("lz4", 5, Blosc.SHUFFLE, typesize=self._typesize).encode(raw))
 
-    def decode_head(self, head: bytes | None, stamp: bytes) -> list[list[int]]:
+    def decode_head(self, head: bytes | None, stamp: bytes, shard: int) -> list[list[int]]:
         """The offset and length of each chunk."""
         if head is None:
             raise DamagedShardError("is missing")
-        index = _checked(memoryview(head)[:-_STAMP], self.head_size - _STAMP)
-        if head[-_STAMP:] != stamp:
+        index = _checked(memoryview(head)[:-_SEAL], self.head_size - _SEAL)
+        seal = _checked(memoryview(head)[-_SEAL:], _SEAL).tobytes()
+        if seal[:_STAMP] != stamp:
             raise DamagedShardError("is not the one that was written there")
+        if int.from_bytes(seal[_STAMP:], "little") < len(range(*self.span(shard))):
+            raise DamagedShardError("is from before an append")
         return index.view("<u8").reshape(-1, 2).tolist()
 
     def decode_chunk(self, chunk: memoryview, length: int, out: np.ndarray) -> None:

@@ -1,0 +1,266 @@
+"""Where image files are kept: a folder, a zip or a tar. Each lists its files and opens any of them.
+
+Nothing is extracted by name, so a member's path cannot lead anywhere.
+"""
+
+import hashlib
+import io
+import lzma
+import os
+import posixpath
+import stat
+import struct
+import tarfile
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any, NamedTuple, TypeAlias
+
+from fsspec.compression import compr
+
+from ..errors import InputError
+from ..storage.arrays import unseen
+from ..storage.locations import Location
+from .pixels import BadImageError
+
+EXPANSION_RATIO = 200
+EXPANSION_FLOOR = 4 << 30
+MAX_MEMBER_BYTES = 2 << 30
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
+_STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError)
+_ZIP_ERRORS = (*_STREAM_ERRORS, zipfile.BadZipFile, NotImplementedError, struct.error)
+_WHOLE_FETCH_BYTES = 32 << 20
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "created", "LastModified")
+
+
+class Entry(NamedTuple):
+    """A file. `place` is what its container needs to find it, or to notice that it has changed."""
+
+    path: str
+    size: int
+    place: Any
+
+
+Opener: TypeAlias = Callable[[Entry], IO[bytes]]
+
+
+def version_of(info: dict[str, Any]) -> str:
+    """Text that changes when the file does."""
+    return f"{info['size']}/{next((info[key] for key in _VERSION_KEYS if key in info), '')}"
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One file, read through its compression if it has any."""
+
+    location: Location
+    compression: str | None = None
+
+    @classmethod
+    def of(cls, location: Location) -> "Stream":
+        with location.open() as file:
+            head = file.read(6)
+        found = (name for start, name in _COMPRESSIONS.items() if head.startswith(start))
+        return cls(location, next(found, None))
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        if self.location.info() is None:
+            raise unseen(self.location)
+        with self.location.open() as file:
+            try:
+                yield compr[self.compression](file, mode="rb") if self.compression else file
+            except _STREAM_ERRORS as error:
+                raise self.damaged(error) from None
+
+    def damaged(self, fault: object) -> InputError:
+        return InputError(f"{self.location} is damaged or cut short ({fault}). Fetch it again.")
+
+    def limit(self) -> int:
+        """The most that this file may expand to."""
+        return max(EXPANSION_FLOOR, EXPANSION_RATIO * (self.location.info() or {})["size"])
+
+    def too_large(self) -> InputError:
+        return InputError(
+            f"{self.location} expands to more than {self.limit():,} bytes. The limit is "
+            f"{EXPANSION_RATIO} times an archive's size, and at least {EXPANSION_FLOOR >> 30} GiB. "
+            "If you trust it, unpack it yourself and ingest the result."
+        )
+
+    def drain(self, file: IO[bytes], copy: IO[bytes] | None = None) -> None:
+        """Read to the end, where a compressed file has its checksum."""
+        limit = self.limit()
+        while piece := file.read(1 << 20):
+            if file.tell() > limit:
+                raise self.too_large()
+            if copy is not None:
+                copy.write(piece)
+
+    def unpack(self, target: Location) -> None:
+        """Decompress once, where every worker can then seek."""
+        with target.creating() as copy, self.open() as file:
+            self.drain(file, copy)
+
+
+@dataclass(frozen=True)
+class Folder:
+    location: Location
+
+    def entries(self) -> list[Entry]:
+        if self.location.is_local:
+            return list(self._walk("", frozenset()))
+        files = self.location.files().items()
+        return [Entry(path, info["size"], version_of(info)) for path, info in files]
+
+    def _walk(self, prefix: str, above: frozenset[str]) -> Iterator[Entry]:
+        """Follows links, as fsspec would not, except in a circle."""
+        folder = os.path.realpath(f"{self.location.url}/{prefix}")
+        if folder in above:
+            return
+        try:
+            with os.scandir(folder) as listing:
+                children = list(listing)
+        except OSError as error:
+            raise InputError(f"Cannot list {folder}: {error.strerror}. Allow or move it.") from None
+        for child in children:
+            try:
+                status = child.stat()
+            except OSError:
+                status = child.stat(follow_symlinks=False)
+            if stat.S_ISDIR(status.st_mode):
+                yield from self._walk(f"{prefix}{child.name}/", above | {folder})
+            elif stat.S_ISREG(status.st_mode):
+                yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
+            else:
+                yield Entry(prefix + child.name, 0, None)
+
+    @contextmanager
+    def opener(self) -> Iterator[Opener]:
+        yield self._open
+
+    def _open(self, entry: Entry) -> IO[bytes]:
+        if entry.place is None:
+            raise BadImageError("is a broken link, or not a file")
+        if self.location.is_local:
+            try:
+                return open(f"{self.location.url}/{entry.path}", "rb")
+            except PermissionError:
+                raise BadImageError("may not be read") from None
+            except FileNotFoundError:
+                raise unseen(self.location / entry.path) from None
+        file = self.location / entry.path
+        if entry.size > _WHOLE_FETCH_BYTES:
+            return file.open()
+        if (content := file.read()) is None:
+            raise unseen(file)
+        return io.BytesIO(content)
+
+
+@dataclass(frozen=True)
+class Archive(ABC):
+    """A zip or tar. An entry's `place` begins with its offset, so opening one needs no index."""
+
+    stream: Stream
+
+    def entries(self) -> list[Entry]:
+        entries: dict[str, Entry] = {}
+        total, limit = 0, self.stream.limit()
+        with self.stream.open() as file:
+            for name, size, place in self._members(file):
+                path = posixpath.normpath(name.replace("\\", "/")).lstrip("/")
+                if (total := total + size) > limit:
+                    raise self.stream.too_large()
+                if path in entries:
+                    raise InputError(
+                        f"{self.stream.location} holds {path} twice. Make the archive again, or "
+                        "unpack it and ingest the folder."
+                    )
+                entries[path] = Entry(path, size, place)
+        return list(entries.values())
+
+    @contextmanager
+    def opener(self) -> Iterator[Opener]:
+        def open_member(entry: Entry) -> IO[bytes]:
+            if entry.place is None:
+                raise BadImageError("is a link that leads out of the archive")
+            if entry.size > MAX_MEMBER_BYTES:
+                raise BadImageError(f"is above the limit of {MAX_MEMBER_BYTES >> 30} GiB a member")
+            file.seek(entry.place[0])
+            return io.BytesIO(self._read(file, entry))
+
+        with self.stream.open() as file:
+            yield open_member
+
+    @abstractmethod
+    def _members(self, file: IO[bytes]) -> Iterator[tuple[str, int, Any]]:
+        """The name, size and place of each file."""
+
+    @abstractmethod
+    def _read(self, file: IO[bytes], entry: Entry) -> bytes:
+        """The member at which `file` stands."""
+
+
+class Zip(Archive):
+    def _members(self, file: IO[bytes]) -> Iterator[tuple[str, int, Any]]:
+        try:
+            members = zipfile.ZipFile(file).infolist()
+        except _ZIP_ERRORS as error:
+            raise self.stream.damaged(error) from None
+        for member in members:
+            if member.flag_bits & 1:
+                raise InputError(f"{self.stream.location} is encrypted. Unpack it first.")
+            if not member.filename.endswith(("/", "\\")):
+                place = member.header_offset, member.compress_type, member.compress_size, member.CRC
+                yield member.filename, member.file_size, place
+
+    def _read(self, file: IO[bytes], entry: Entry) -> bytes:
+        member = zipfile.ZipInfo(entry.path)
+        member.file_size = entry.size
+        _, member.compress_type, member.compress_size, member.CRC = entry.place
+        try:
+            name_and_extra = struct.unpack("<26xHH", file.read(30))
+            file.seek(sum(name_and_extra), os.SEEK_CUR)
+            return zipfile.ZipExtFile(file, "r", member).read(entry.size + 1)
+        except _ZIP_ERRORS as error:
+            raise BadImageError(f"cannot be unzipped ({error})") from None
+
+
+class Tar(Archive):
+    def _members(self, file: IO[bytes]) -> Iterator[tuple[str, int, Any]]:
+        files, links = {}, []
+        with tarfile.open(fileobj=file, mode="r:") as tar:
+            for member in tar:
+                if member.issparse():
+                    raise InputError(f"{self.stream.location} has sparse files. Unpack it first.")
+                if member.isreg():
+                    found = files[posixpath.normpath(member.name)] = (
+                        member.size,
+                        (member.offset_data,),
+                    )
+                    yield member.name, *found
+                elif member.islnk() or member.issym():
+                    links.append(member)
+            # tarfile takes a damaged or missing header for the end of the archive.
+            file.seek(tar.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise self.stream.damaged("it has no end marker")
+        self.stream.drain(file)
+        for link in links:
+            folder = posixpath.dirname(link.name) if link.issym() else ""
+            target = posixpath.normpath(posixpath.join(folder, link.linkname))
+            size, place = files.get(target, (0, None))
+            yield link.name, size, place
+
+    def _read(self, file: IO[bytes], entry: Entry) -> bytes:
+        return file.read(entry.size)
+
+
+Container: TypeAlias = Folder | Zip | Tar

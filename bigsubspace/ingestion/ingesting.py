@@ -1,0 +1,235 @@
+"""`ingest`: image files and arrays on disk into a dataset."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..engine.checkpoints import active_checkpoint
+from ..errors import InputError
+from ..storage.arrays import ShardedArray
+from ..storage.dataset import DATASET, open_columns
+from ..storage.drafts import Draft
+from ..storage.locations import Location, Url
+from ..storage.manifest import Manifest, read_mark
+from ..storage.publish import check_output
+from ..storage.shards import Layout
+from .containers import fingerprint
+from .filling import fill_images
+from .labelling import Columns
+from .recipes import Recipe, target_size
+from .rows import Faults, Preparation, Rows
+from .sources import Selection, Source, open_source
+from .stacks import StackRows
+from .targets import base_of, check_chunks, check_columns, declare, recipe_of
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_REPEATS_TRIED = 32
+
+
+def ingest(
+    source: Url,
+    store: Url,
+    *,
+    shape: tuple[int, int] | None = None,
+    color: str | None = None,
+    label_table: "Url | None" = None,
+    label_pattern: str | None = None,
+    include: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    skip_bad: bool = False,
+    append: bool = False,
+    force: bool = False,
+    frames: str | None = None,
+    depth: int | str | None = None,
+    background: str | None = None,
+    channel: int | None = None,
+    array: str | None = None,
+    sample_axis: int | str | Sequence[int | str] = (),
+    table_encoding: str | None = None,
+    chunks: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> "xr.Dataset":
+    """Prepare images on the active Dask scheduler, store them, and open the dataset lazily.
+
+    Parameters
+    ----------
+    source : path or URL
+        A folder tree, a zip or tar archive, an image, or an IDX, .npy or Zarr array.
+    store : path or URL
+        The dataset to write.
+    shape : (height, width), optional
+        Resize by cubic spline. Without it, all images must have one size.
+    color : {"gray", "mean", "rgb", "keep"}, default "gray"
+        Grey by luma, grey by the mean of the channels, three channels, or the channels as they are.
+    label_table : path or URL, optional
+        CSV, TSV or .xlsx with a `path` column. An array also takes IDX or .npy labels.
+    label_pattern : str, optional
+        A regular expression on the relative path, whose named groups become columns. With neither
+        table nor pattern, a file's label is the name of its folder.
+    include, exclude : globs
+        Matched against the relative path, the file name and each folder on the way.
+    skip_bad : bool
+        Leave out damaged images, and list them in ``attrs["skipped"]``.
+    append : bool
+        Add to a dataset, preparing the new images by its recipe.
+    force : bool
+        Replace a dataset. The old one stays whole until the new one is ready.
+    frames : {"single", "first", "all"}, default "single"
+        Whether a file of several frames is an error, gives its first, or gives an image for each.
+    depth : {8, 16, "float"}, optional
+        Rescale to this depth. Without it, all images must have one depth, which is kept.
+    background : {"white", "black"}, default "white"
+        What shows through transparency.
+    channel : int, optional
+        Take this channel alone.
+    array : str, optional
+        The path of the images within a Zarr group.
+    sample_axis : name, number, or several, optional
+        The axes of an array along which its images lie.
+    table_encoding : str, default "utf-8"
+    chunks : int, optional
+        Images in a chunk.
+    storage_options : dict, optional
+        Passed to fsspec for `store`, and for each other URL of the same protocol.
+    """
+    check_chunks(chunks)
+    target = Location.of(store, storage_options)
+    base = base_of(target, force=force, append=append)
+    checkpoint = active_checkpoint()
+    if base is None:
+        # Under a checkpoint, a finished store may be this same job's.
+        resumable = checkpoint is not None and bool((read_mark(target) or {}).get("job"))
+        check_output(target, force or resumable, DATASET)
+    steps = {"resize": target_size(shape), "color": color, "channel": channel, "frames": frames}
+    steps |= {"background": background, "depth": depth and str(depth)}
+    steps = {step: value for step, value in steps.items() if value is not None}
+    recipe = _recipe_to_extend(base, steps) if base else Recipe(**steps)  # type: ignore[arg-type]
+
+    beside = partial(_beside, target, storage_options)
+    selection = Selection(
+        _several(include), _several(exclude), recipe.frames, array, _several(sample_axis)
+    )
+    found = open_source(beside(source), selection, target, siblings=label_table is None)
+    stored = _stored_paths(target, base)
+    table = None if label_table is None else beside(label_table)
+    columns = found.labels(table, label_pattern, table_encoding, set(stored))
+    preparation = _preparation(found, recipe, steps, skip_bad)
+    names = list(dict.fromkeys([*columns, *(["path"] if not base or stored else [])]))
+    check_columns(names, 1 + len(preparation.recipe.shape or ()), base)
+
+    job = None
+    if checkpoint is not None:
+        values = {name: column.tolist() for name, column in columns.items()}
+        settings = beside(source), target, selection, preparation, chunks, append
+        key = fingerprint(found.version, values, *settings)
+        job = checkpoint.remember(f"ingest-{key}", secrets.token_hex)
+        if (read_mark(target) or {}).get("job") == job:
+            return open_columns(target, DATASET)
+    if base and "path" in columns:
+        _refuse_repeats(ShardedArray.open(target, base, "images"), stored, found, preparation)
+
+    with Draft(target, DATASET, force=force, base=base, job=job) as draft:
+        faults = fill_images(draft, found.rows, preparation, chunks)
+        _fill_columns(draft, found.rows, columns, names, faults)
+        draft.commit(_record(found, faults, base))
+    return open_columns(target, DATASET)
+
+
+def _several(values: Any) -> tuple[Any, ...]:
+    return (values,) if isinstance(values, str | int) else tuple(values or ())
+
+
+def _beside(target: Location, options: Mapping[str, Any] | None, url: Url) -> Location:
+    """Options, which may hold keys, go to one kind of storage: the store's, if it is remote."""
+    location = Location.of(url)
+    protocols = {place.url.partition("://")[0] for place in (target, location)}
+    return Location.of(url, options) if target.is_local or len(protocols) == 1 else location
+
+
+def _recipe_to_extend(base: Manifest, steps: dict[str, Any]) -> Recipe:
+    layout = Layout.from_metadata(base.arrays["images"])
+    shape = layout.shape[1:]
+    if (stored := recipe_of(base)) is None:
+        return Recipe(**{"color": "keep", **steps}).ending_in(shape, layout.dtype)
+    recipe = Recipe.from_json(stored)
+    # These choose among frames, or ask for the form that the dataset has anyway.
+    free = {"frames"} | ({"resize"} if steps.get("resize") == shape[:2] else set())
+    for step, value in steps.items():
+        if step not in free and value != getattr(recipe, step):
+            raise InputError(
+                f"The dataset was prepared with {step}={getattr(recipe, step)}, not {value}. "
+                "Leave that option out: an append follows the dataset's recipe."
+            )
+    return replace(recipe, **steps)
+
+
+def _preparation(found: Source, recipe: Recipe, steps: dict[str, Any], skip: bool) -> Preparation:
+    rows = found.rows
+    if isinstance(rows, StackRows) and len(rows.image_shape) == 1:
+        if steps or recipe.shape not in (None, rows.image_shape):
+            raise InputError(
+                f"{rows.name} has shape {rows.array.shape}: rows of features, with no height or "
+                "width to prepare or to match. Reshape it to (n, height, width)."
+            )
+        return Preparation(recipe.ending_in(rows.image_shape, rows.array.dtype), rows.name)
+    if recipe.shape is not None:
+        return Preparation(recipe, "each image of the dataset", skip_bad=skip)
+    preparation = Preparation.for_rows(rows, recipe, skip)
+    if found.recipe is None:
+        return preparation
+    # New files must also go through the steps that made the source dataset.
+    earlier, later = Recipe.from_json(found.recipe), preparation.recipe
+    if len(earlier.shape or ()) == 2 and len(later.shape or ()) == 2:
+        steps = {step: value for step, value in steps.items() if step not in ("color", "channel")}
+    else:
+        steps = {**steps, "color": later.color}
+    whole = replace(earlier, **steps, shape=later.shape, dtype=later.dtype)
+    return replace(preparation, recorded=whole)
+
+
+def _stored_paths(target: Location, base: Manifest | None) -> dict[str, int]:
+    if base is None or "path" not in base.arrays:
+        return {}
+    paths = ShardedArray.open(target, base, "path").read_all()
+    return {path: row for row, path in reversed(list(enumerate(paths)))}
+
+
+def _refuse_repeats(
+    images: ShardedArray, stored: dict[str, int], found: Source, preparation: Preparation
+) -> None:
+    """A path may recur in another batch, but the same image twice would leak across folds."""
+    paths = found.columns["path"]
+    again = [row for row, path in enumerate(paths) if path in stored]
+    for row in again[:: -(-len(again) // _REPEATS_TRIED) or 1]:
+        new, faults = preparation.block(found.rows[row : row + 1])
+        old = stored[paths[row]]
+        if not faults and np.array_equal(new, images.read(old, old + 1)):
+            raise InputError(
+                f"{paths[row]} is in the dataset already, and {len(again)} of the {len(paths)} "
+                "paths are. Append only the new images, with --include or --exclude."
+            )
+
+
+def _fill_columns(
+    draft: Draft, rows: Rows, columns: Columns, names: list[str], faults: Faults
+) -> None:
+    for name in names:
+        values = columns[name] if name in columns else np.array(rows.paths(), object)
+        values = np.delete(values, list(faults))
+        declare(draft, name, values.shape, values.dtype).write_all(values)
+
+
+def _record(found: Source, faults: Faults, base: Manifest | None) -> dict[str, Any]:
+    """What was left out, over all the writes to this dataset."""
+    before = (base and base.content) or {}
+    skipped = [found.rows.fault_record(row, reason) for row, reason in faults.items()]
+    return {
+        "skipped": before.get("skipped", []) + skipped,
+        "passed_over": before.get("passed_over", 0) + len(found.passed_over),
+    }

@@ -1,0 +1,136 @@
+"""New images for a model, prepared as its training images were, with no store between."""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import DataNode, Task
+
+from ..engine.tasks import map_tasks
+from ..errors import InputError
+from ..storage.locations import Location, Url
+from .containers import fingerprint
+from .filling import Partition
+from .recipes import Recipe
+from .rows import Faults, Preparation, Rows
+from .sources import Selection, open_source
+from .stacks import StackRows
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_BLOCK_BYTES = 16 << 20
+_WANTED_BLOCKS = 32
+_FEWEST_ROWS = 16
+
+
+def read_images(
+    source: Url,
+    recipe: dict[str, Any] | None,
+    shape: tuple[int, ...],
+    dtype: Any,
+    skip_bad: bool = False,
+) -> "xr.Dataset":
+    """The images of anything that `ingest` takes, decoded when they are computed.
+
+    Parameters
+    ----------
+    recipe
+        Of the dataset that the model was fitted on. With None, images are taken as they are.
+    shape, dtype
+        Of one training image. An image that the recipe does not bring to these is an error.
+        A dtype of None accepts that of the first image.
+    skip_bad
+        Decode everything once now, to leave out what is damaged.
+
+    Returns
+    -------
+    xarray.Dataset
+        Lazy `images`, and `path` (with `frame`, if the recipe takes all frames) in memory.
+        ``attrs["identity"]`` changes with the recipe and with the name, size or modification time
+        of any file; `skipped` and `passed_over` are as in a dataset.
+    """
+    import xarray as xr
+
+    steps = Recipe.from_json(recipe) if recipe else Recipe(color="keep")
+    location = Location.of(source)
+    found = open_source(location, Selection(frames=steps.frames), siblings=False)
+    rows, shape = found.rows, tuple(shape)
+    preparation = _preparation(rows, steps, shape, dtype, skip_bad)
+    identity = fingerprint(location, found.version, preparation)
+    form, dtype = preparation.recipe.shape or (), np.dtype(preparation.recipe.dtype)
+
+    fitting = max(1, _BLOCK_BYTES // (math.prod(form) * dtype.itemsize))
+    step = min(fitting, max(_FEWEST_ROWS, len(rows) // _WANTED_BLOCKS))
+    parts = [Partition(start, rows[start : start + step]) for start in range(0, len(rows), step)]
+    faults: list[Faults] = [{} for _ in parts]
+    if skip_bad:
+        faults = map_tasks("check", partial(_faults, preparation), parts, identity=identity)
+    bad = {p.start + row: why for p, f in zip(parts, faults, strict=True) for row, why in f.items()}
+    if len(bad) == len(rows):
+        raise InputError(f"None of the images can be used: {rows.paths()[0]} {bad[0]}.")
+
+    images = _lazy(f"read-images-{identity}", preparation, parts, faults).reshape(-1, *shape)
+    columns = {name: found.columns[name] for name in ("path", "frame") if name in found.columns}
+    columns = columns or {"path": np.array(rows.paths(), object)}
+    variables = {name: ("sample", np.delete(v, list(bad))) for name, v in columns.items()}
+    dims = ("sample", *(("y", "x", "channel")[: len(shape)] if len(shape) > 1 else ["feature"]))
+    attrs = {
+        "identity": identity,
+        "skipped": [rows.fault_record(row, bad[row]) for row in sorted(bad)],
+        "passed_over": len(found.passed_over),
+    }
+    own = {"recipe": recipe} if recipe else {}
+    return xr.Dataset({"images": (dims, images, own), **variables}, attrs=attrs)
+
+
+def _preparation(
+    rows: Rows, recipe: Recipe, shape: tuple[int, ...], dtype: Any, skip_bad: bool
+) -> Preparation:
+    if isinstance(rows, StackRows) and len(rows.image_shape) == 1:
+        first = recipe.ending_in(rows.image_shape, rows.array.dtype)
+        if (first.shape, first.dtype) != (shape, np.dtype(dtype or first.dtype).name):
+            raise InputError(
+                f"{rows.name} has rows of {first.dtype} {first.shape}, but the model takes "
+                f"{dtype} {shape}. Reshape or convert it."
+            )
+        return Preparation(first, rows.name)
+    first = Preparation.for_rows(rows, recipe, skip_bad).recipe
+    found = first.shape or ()
+    # A model that was fitted on flat rows, or on one channel kept as an axis, knows no more.
+    same = shape in ((math.prod(found),), (*found, 1))
+    wanted = recipe.ending_in(found if same else shape, first.dtype if dtype is None else dtype)
+    preparation = Preparation(wanted, "each image of the model", skip_bad=skip_bad)
+    preparation.block(rows[:1])  # Most mismatches show in the first image.
+    return preparation
+
+
+def _faults(preparation: Preparation, part: Partition) -> Faults:
+    return preparation.block(part.rows)[1]
+
+
+def _lazy(
+    name: str, preparation: Preparation, parts: list[Partition], faults: list[Faults]
+) -> da.Array:
+    shape, dtype = preparation.recipe.shape or (), preparation.recipe.dtype
+    graph = {}
+    counts: list[int] = []
+    for part, bad in zip(parts, faults, strict=True):
+        if count := len(part.rows) - len(bad):
+            key = (name, len(counts), *[0] * len(shape))
+            graph[key] = Task(
+                key, partial(_good_images, preparation, set(bad)), DataNode(None, part)
+            )
+            counts.append(count)
+    meta = np.empty((0,) * (1 + len(shape)), dtype)
+    return da.Array(graph, name, (tuple(counts), *((side,) for side in shape)), meta=meta)
+
+
+def _good_images(preparation: Preparation, bad: set[int], part: Partition) -> np.ndarray:
+    block, faults = preparation.block(part.rows)
+    if fresh := sorted(faults.keys() - bad):
+        path = part.rows.paths()[fresh[0]]
+        raise InputError(f"{path} has changed, and now {faults[fresh[0]]}. Run this again.")
+    return np.delete(block, list(bad), axis=0) if bad else block

@@ -1,0 +1,126 @@
+"""A run of images from any source, and its preparation into a block."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..errors import InputError
+from .containers import Stream
+from .pixels import BadImageError, Picture
+from .recipes import Recipe
+
+Faults = dict[int, str]
+
+
+class Rows(ABC):
+    """Images in the order in which they are stored. A slice is all that a worker needs."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, span: slice) -> Self: ...
+
+    @abstractmethod
+    def paths(self) -> list[str]:
+        """The name of each image."""
+
+    @abstractmethod
+    def pictures(self) -> Iterator[tuple[int, Picture | BadImageError]]:
+        """Each row number with its picture, in the order that is quickest to read."""
+
+    def fault_record(self, row: int, reason: str) -> dict[str, str]:
+        """The entry for a skipped image."""
+        return {"path": self[row : row + 1].paths()[0], "reason": reason}
+
+    def as_block(self, recipe: Recipe) -> np.ndarray | None:
+        """All the images at once, if they can be had so and `recipe` would not change them."""
+        return None
+
+    @property
+    def stream(self) -> Stream | None:
+        """The one file that holds all the images, if there is one."""
+        return None
+
+    def reading_from(self, stream: Stream) -> Self:
+        """The same rows, from an unpacked copy of `stream`."""
+        return self
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """A recipe whose shape and dtype are settled.
+
+    `standard` names what they were taken from: the first image, the dataset or the model.
+    `recorded` is the recipe for the store to keep, where the images have had earlier steps.
+    """
+
+    recipe: Recipe
+    standard: str
+    from_first_image: bool = False
+    skip_bad: bool = False
+    recorded: Recipe | None = None
+
+    @classmethod
+    def for_rows(cls, rows: Rows, recipe: Recipe, skip_bad: bool) -> "Preparation":
+        """Take the shape and dtype from the first image that can be read."""
+        trial = cls(recipe, "", skip_bad=skip_bad)
+        for row in range(len(rows)):
+            one = rows[row : row + 1]
+            ((_, image),) = trial._prepared(one)
+            if isinstance(image, np.ndarray):
+                settled = recipe.ending_in(image.shape, image.dtype)
+                return cls(settled, one.paths()[0], True, skip_bad)
+        raise InputError(f"None of the {len(rows)} images can be used: {one.paths()[0]} {image}.")
+
+    def block(self, rows: Rows) -> tuple[np.ndarray, Faults]:
+        """The prepared images, and what is wrong with each row that was left black."""
+        if (block := rows.as_block(self.recipe)) is not None:
+            return block, {}
+        block = np.zeros((len(rows), *(self.recipe.shape or ())), self.recipe.dtype)
+        shape, faults = block.shape[1:], {}
+        for row, image in self._prepared(rows):
+            if isinstance(image, BadImageError):
+                faults[row] = str(image)
+            elif image.shape == shape and image.dtype == block.dtype:
+                block[row] = image
+            else:
+                raise self._mismatch(rows.paths()[row], image)
+        return block, faults
+
+    def _prepared(self, rows: Rows) -> Iterator[tuple[int, np.ndarray | BadImageError]]:
+        for row, picture in rows.pictures():
+            try:
+                if isinstance(picture, BadImageError):
+                    raise picture
+                yield row, self.recipe.prepare(picture)
+            except BadImageError as fault:
+                if not self.skip_bad:
+                    raise InputError(
+                        f"{rows.paths()[row]} {fault}. To leave out such images, give --skip-bad "
+                        "(skip_bad=True in Python)."
+                    ) from None
+                yield row, fault
+
+    def _mismatch(self, path: str, image: np.ndarray) -> InputError:
+        shape = self.recipe.shape or ()
+        if image.shape == shape:
+            found, wanted = f"has {image.dtype} pixels", f"has {self.recipe.dtype}"
+            remedy = "Bring them to one scale with --depth 8, 16 or float"
+        else:
+            found, wanted = f"is {_sides(image.shape)}", f"is {_sides(shape)}"
+            remedy = "Give --height and --width (shape= in Python) to resize them all"
+            if image.shape[:2] == shape[:2]:
+                remedy = "Give --color gray, mean or rgb"
+        if not self.from_first_image:
+            remedy = (
+                "Convert the file, or ingest all the images with a size and depth that suit both"
+            )
+        return InputError(f"{path} {found}, but {self.standard} {wanted}. {remedy}.")
+
+
+def _sides(shape: tuple[int, ...]) -> str:
+    return " x ".join(map(str, shape))

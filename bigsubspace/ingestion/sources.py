@@ -1,0 +1,194 @@
+"""What a source is, known by its content, and the images and columns that it holds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..storage.locations import Location
+from . import labelling
+from .containers import Container, Entry, Folder, Stream, Tar, Zip, fingerprint, version_of
+from .decoding import FORMATS, looks_like_image
+from .files import FileRows, printable, survey
+from .labelling import Columns
+from .rows import Rows
+from .stacks import FlatArray, StackRows, is_flat_array
+from .tables import read_table
+from .zarr_sources import is_zarr, open_stack
+
+_HEAD_BYTES = 512
+_ARCHIVE_ENDING = re.compile(r"(\.tar)?\.\w+$")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which images of a source are wanted."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    frames: str = "single"
+    array: str | None = None
+    sample_axis: Sequence[int | str] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """The images found at a location.
+
+    Attributes
+    ----------
+    version
+        Changes when any of the images does.
+    top
+        The name of the folder that paths are relative to.
+    columns
+        Those that the source brings along.
+    recipe
+        How the images were prepared, if the source is a dataset of ours.
+    """
+
+    rows: Rows
+    version: str
+    top: str
+    columns: Columns = field(default_factory=dict)
+    excluded: Sequence[str] = ()
+    passed_over: Sequence[str] = ()
+    recipe: dict[str, Any] | None = None
+
+    def labels(
+        self, table: Location | None, pattern: str | None, encoding: str | None, stored: set[str]
+    ) -> Columns:
+        """Every column to store. A table may also have rows for the `stored` paths."""
+        given = []
+        if pattern is not None:
+            given.append(labelling.from_pattern(self._paths(), pattern))
+        if table is not None:
+            given.append(self._from_table(table, encoding, stored))
+        if not given and isinstance(self.rows, FileRows):
+            given.append(labelling.from_folders(self._paths(), self.top))
+        names = [name for columns in given for name in columns]
+        reserved = ["path", *(self.columns if isinstance(self.rows, FileRows) else ())]
+        if clash := [name for name in names if (names + reserved).count(name) > 1]:
+            raise InputError(f"The column {clash[0]!r} would be made twice. Rename one of them.")
+        return self.columns | {
+            name: values for columns in given for name, values in columns.items()
+        }
+
+    def _paths(self) -> Sequence[str]:
+        return self.columns["path"].tolist() if "path" in self.columns else self.rows.paths()
+
+    def _from_table(self, location: Location, encoding: str | None, stored: set[str]) -> Columns:
+        named = isinstance(self.rows, FileRows)
+        stream = Stream.of(location)
+        if is_flat_array(_head(stream)):
+            if named:
+                raise InputError(
+                    f"{location.name} has labels but no paths, so which file has which is unknown. "
+                    "Give a table with a `path` column."
+                )
+            return _array_labels(stream, self.rows)
+        table = read_table(location, ("path",) if named else ("label", "path"), encoding)
+        if "path" not in table.columns:
+            return labelling.in_order(self._paths(), table)
+        return labelling.from_table(self._paths(), table, self.top, {*self.excluded, *stored})
+
+
+def open_source(
+    location: Location, selection: Selection, output: Location | None = None, siblings: bool = True
+) -> Source:
+    """Find the images. With `siblings`, an IDX file brings the labels that lie beside it."""
+    info = location.info()
+    if info is None:
+        raise InputError(f"There is nothing at {location}. Check the path.")
+    if info["type"] == "directory":
+        if is_zarr(location):
+            return _zarr_source(location, selection)
+        folder = Folder(location)
+        inside = f"{output.url}/".removeprefix(f"{location.url}/") if output else "/"
+        entries = [entry for entry in folder.entries() if not entry.path.startswith(inside)]
+        return _file_source(location, folder, entries, "", location.name, selection)
+    stream, version = Stream.of(location), version_of(info)
+    head = _head(stream)
+    if is_flat_array(head):
+        _refuse_options(location, selection, "include", "exclude", "array")
+        rows = StackRows.of(FlatArray.open(stream), location.name, None, selection.sample_axis)
+        labels = _sibling_labels(location) if siblings else None
+        columns = _array_labels(Stream.of(labels), rows) if labels else {}
+        return Source(rows, version, location.name, columns)
+    if looks_like_image(head) and not stream.compression:
+        parent, entries = location.parent, [Entry(location.name, info["size"], version)]
+        return _file_source(location, Folder(parent), entries, "", parent.name, selection)
+    if head.startswith(b"PK") and not stream.compression:
+        archive: Zip | Tar = Zip(stream)
+    elif head[257:262] == b"ustar" or ".tar" in location.name:
+        archive = Tar(stream)
+    else:
+        raise InputError(
+            f"{location} is not a folder, a zip or tar archive, an IDX, .npy or Zarr array, or an "
+            f"image in {FORMATS}. Convert or unpack it first."
+        )
+    top = _ARCHIVE_ENDING.sub("", location.name)
+    return _file_source(location, archive, archive.entries(), version, top, selection)
+
+
+def _file_source(
+    location: Location,
+    container: Container,
+    entries: list[Entry],
+    version: str,
+    top: str,
+    selection: Selection,
+) -> Source:
+    _refuse_options(location, selection, "array", "sample_axis")
+    found = survey(
+        container, entries, version, selection.frames, selection.include, selection.exclude
+    )
+    rows = found.rows
+    if not rows:
+        raise InputError(
+            f"{location} holds no images in {FORMATS}: {len(found.passed_over)} files are of other "
+            f"kinds, and {len(found.excluded)} were left out by --include or --exclude. An archive "
+            "or array inside it must be given by its own path."
+        )
+    columns = {"path": np.array(rows.paths(), object)}
+    if selection.frames == "all":
+        columns["frame"] = np.array([frame for _, frame in rows.frames])
+    version = fingerprint(version, [(*entry, frame) for entry, frame in rows.frames])
+    return Source(rows, version, printable(top), columns, found.excluded, found.passed_over)
+
+
+def _zarr_source(location: Location, selection: Selection) -> Source:
+    _refuse_options(location, selection, "include", "exclude")
+    rows, columns, attributes = open_stack(location, selection.array, selection.sample_axis)
+    ours = getattr(rows.array, "identity", None)
+    version = ours or fingerprint(sorted((k, version_of(v)) for k, v in location.files().items()))
+    recipe = attributes.get("recipe") if ours else None
+    return Source(rows, version, location.name, columns, recipe=recipe)
+
+
+def _sibling_labels(location: Location) -> Location | None:
+    """train-labels-idx1-ubyte beside train-images-idx3-ubyte, compressed or not."""
+    name, changed = re.subn(r"images([-.])idx\d", r"labels\1idx1", location.name)
+    names = (name, f"{name}.gz", name.removesuffix(".gz")) if changed else ()
+    return next((location.parent / name for name in names if (location.parent / name).info()), None)
+
+
+def _array_labels(stream: Stream, rows: Rows) -> Columns:
+    labels = FlatArray.open(stream).as_column()
+    labelling.check_count(stream.location.name, len(labels), len(rows))
+    return {"label": labels}
+
+
+def _head(stream: Stream) -> bytes:
+    with stream.open() as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _refuse_options(location: Location, selection: Selection, *names: str) -> None:
+    for name in names:
+        if getattr(selection, name):
+            option = name.replace("_", "-")
+            raise InputError(f"--{option} does not apply to {location.name}. Leave it out.")
