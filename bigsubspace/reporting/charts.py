@@ -57,9 +57,7 @@ def recognition_curves(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
             **style,
         )
         entries.append((line, line.get_label()))
-    ax.xaxis.set_major_locator(
-        MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
-    )
+    _count_along(ax)
     if entries:
         legend(ax, entries, loc="lower right", handlelength=3.2, ncols=1 + len(entries) // 9)
     return ax
@@ -91,9 +89,7 @@ def cumulative_variance(
         size=SMALL,
     )
     ax.set_ylim(0, 108)
-    ax.xaxis.set_major_locator(
-        MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
-    )
+    _count_along(ax)
     legend(ax, [(total, "cumulative"), (own, "each")], loc="best")
     return ax
 
@@ -133,8 +129,16 @@ def confusion_matrix(
     ax.set_xticks(range(c), names, **font, **(slant | {"va": "center"} if is_long else {}))
     ax.set_yticks(range(c), names, **font)
     ax.spines[:].set_visible(True)
+    edges = np.arange(1, c) - 0.5
+    for rule in (ax.hlines, ax.vlines):
+        rule(edges, -0.5, c - 0.5, color="white", linewidth=0.8)
     size = min(SMALL, 380 / (c * len(str(cells[:c, :c].max()))))
     for row, column in np.argwhere(cells[:c, :c]) if size >= 4.5 else ():
         color = "white" if shares[row, column] > 40 else "black"
         ax.text(column, row, cells[row, column], ha="center", va="center", size=size, color=color)
     return ax
+
+
+def _count_along(ax: Axes) -> None:
+    locator = MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+    ax.xaxis.set_major_locator(locator)

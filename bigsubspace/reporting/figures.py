@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ STYLE: dict[Any, Any] = {
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
     "axes.linewidth": 0.6,
+    "figure.constrained_layout.wspace": 0.06,
 }
 
 
@@ -48,7 +50,7 @@ class Exhibit:
 
 def recognition(result: xr.Dataset, ranked: list[Point]) -> Iterator[Exhibit]:
     """The curves, and beside them their upper part where the whole would crush it."""
-    floor = 100 * min(rates_at(result, point)[1] for point in ranked)
+    floor = 100 * rates_at(result, ranked[len(ranked) * 2 // 3])[1]
     ceiling = 100 * float(result.upper.max())
     floor -= (ceiling - floor) / 2
     has_detail = ceiling - floor < 0.7 * (ceiling - 100 * float(result.lower.min()))
@@ -93,7 +95,7 @@ def subspaces(
         return
     for basis in bases if bases[0].mean.ndim > 1 else ():
         caption = (
-            "Red is positive, blue negative and white zero, each image on its own scale. Below "
+            "Red is positive and blue negative, and each image has its own scale. Below "
             f"each is its share of the {'variance' if basis.is_pca else 'between-class variance'}."
         )
         if basis.mean.ndim > 2:
@@ -165,7 +167,7 @@ def _regions(bases: list[Basis], evidence: Evidence) -> Iterator[Exhibit]:
 def _panels(count: int, height: float, width: float | None = None) -> tuple[Figure, list[Any]]:
     """Up to three panels in a row, each row of that height."""
     columns = count if count <= 3 else 2 + (count > 4)
-    rows = -(-count // columns)
+    rows = ceil(count / columns)
     figure = Figure((width or WIDTH, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
 
@@ -181,6 +183,7 @@ def _legend_below(figure: Figure, entries: scatters.Entries) -> None:
     if len(entries) > 1:
         longest = max(len(printable(name, 40)) for _, name in entries)
         columns = max(1, int(14 * figure.get_figwidth() / (longest + 6)))
+        columns = ceil(len(entries) / ceil(len(entries) / columns))
         options = {"markerscale": 1.8, "handletextpad": 0, "columnspacing": 0.8}
         legend(figure, entries, loc="outside lower center", ncols=columns, **options)
 

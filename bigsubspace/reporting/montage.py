@@ -1,7 +1,6 @@
 """Rows of captioned images in one axes, laid out for any shape of image."""
 
 from dataclasses import dataclass
-from math import ceil
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from bigsubspace.reporting.canvas import SMALL, VERBATIM, new_axes, printable
 WIDTH = 8.0
 TALLEST = 1.5
 LINE = 1.3 * SMALL / 72
-GAP = 0.1
+GAP = 0.08
 CHARACTER = 0.58 * SMALL / 72
 
 
@@ -49,15 +48,17 @@ def montage(tiles: list[Tile], columns: int, ax: Axes | None, fewest: int = 6) -
     across, down = max(across, down / 12), max(down, across / 6)  # A sliver could not be seen.
     scale = min(0.92 * pitch / across, TALLEST / down)
     width, height = scale * across, scale * down
-    step = height + LINE * max(len(tile.caption) for tile in tiles) + GAP
-    size = (pitch * min(columns, len(tiles)), step * ceil(len(tiles) / columns))
+    rows = [tiles[start : start + columns] for start in range(0, len(tiles), columns)]
+    steps = [height + GAP + LINE * max(len(tile.caption) for tile in row) for row in rows]
+    tops = np.cumsum([0, *steps])
+    size = (pitch * len(rows[0]), tops[-1])
 
     ax = ax or new_axes((size[0] + GAP, size[1] + GAP))
     room = ax.get_position().size * ax.figure.bbox.size / ax.figure.dpi
     font = SMALL * min(1, 1.3 * min(room / size))
     for place, tile in enumerate(tiles):
         row, column = divmod(place, columns)
-        middle, top = (column + 0.5) * pitch, row * step
+        middle, top = (column + 0.5) * pitch, tops[row]
         pixels, colors = tile.layers()
         extent = (middle - width / 2, middle + width / 2, top + height, top)
         ax.imshow(pixels, extent=extent, **colors)

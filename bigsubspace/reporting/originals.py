@@ -40,7 +40,8 @@ class Originals:
     def paths_of(self, rows: np.ndarray) -> list[str]:
         """The path of each of these rows, or else its number."""
         if self.paths is None:
-            return [f"row {row}" for row in rows]
+            first = self.images.arrays[0].shape[0]
+            return [f"row {row}" if row < first else f"test row {row - first}" for row in rows]
         return list(map(str, fetch_rows(self.paths, rows)[:, 0]))
 
     def table(self, result: xr.Dataset) -> tuple[Table, Labels | None]:

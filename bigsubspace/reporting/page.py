@@ -102,7 +102,8 @@ def _sections(
     result: xr.Dataset, bases: list[Basis], ranked: list[Point], evidence: Evidence | None
 ) -> list[Section]:
     is_whole = result.attrs["cv"] == "leave-one-out"
-    fitted_to = "all the images" if is_whole else "the first training set"
+    training = "the first fold's training set" if result.sizes["fold"] > 1 else "the training set"
+    fitted_to = "all the images" if is_whole else training
     if not is_whole and not result.attrs["refit"]:
         fitted_to += ", except for PCA, which was fitted to all the images"
     recognition, errors = Section("Recognition"), Section("Mistakes")

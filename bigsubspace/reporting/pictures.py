@@ -30,8 +30,8 @@ def basis_images(
 ) -> Axes:
     """The first components as heat maps: red is positive, blue negative and white zero.
 
-    Each has a scale of its own, and its share of the eigenvalues below it. The channels of a
-    colour image lie side by side.
+    Each has a scale of its own, on which its largest 1% of weights saturate, and its share of the
+    eigenvalues below it. The channels of a colour image lie side by side.
 
     Parameters
     ----------
@@ -43,7 +43,8 @@ def basis_images(
     """
     basis, tiles = basis_of(source, subspace), []
     for at, image in enumerate(basis.images[: check_count("count", count)]):
-        peak = float(abs(image).max()) or 1.0
+        # A discriminant has a few huge weights on pixels that hardly vary, which would pale the rest.
+        peak = float(np.quantile(abs(image), 0.99) or abs(image).max() or 1)
         tiles.append(Tile(image, (f"{at + 1}: {basis.shares[at]:.1%}",), (-peak, peak), True))
     down, across = tiles[0].layers()[0].shape
     return montage(tiles, 10 if across < 1.5 * down else 5, ax)
@@ -137,7 +138,7 @@ def draw_reconstructions(
         for at, row in enumerate(np.stack(stages, axis=1))
         for image, name in zip(row, names, strict=True)
     ]
-    return montage(tiles, len(names), ax, fewest=8)
+    return montage(tiles, len(names), ax, fewest=9)
 
 
 def mistakes(

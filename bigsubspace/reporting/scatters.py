@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.ticker import SymmetricalLogLocator
 from scipy.special import chdtri
 
 from bigsubspace.core.normality import MOST_ROWS, whitened
@@ -73,7 +74,7 @@ def draw_scores(
             artist: Artist = ax.stairs(heights, edges, fill=True, color=style["color"], alpha=0.6)
         else:
             size = 4 if drawn < 600 else 2.6
-            (artist,) = ax.plot(*points[:quota].T, **_dots(size), **style)
+            (artist,) = ax.plot(*points[:quota].T, **_dots(size) | style)
         entries.append((artist, name))
     return ax, entries
 
@@ -127,6 +128,8 @@ def chi_square(
 ) -> Axes:
     """Squared Mahalanobis distances against chi-square quantiles: a straight line, if normal.
 
+    Both axes turn logarithmic where some distances are far too large.
+
     Parameters
     ----------
     scores : array of shape (n, k)
@@ -158,7 +161,13 @@ def draw_distances(sample: Sample, shown: Selection, ax: Axes | None) -> tuple[A
             quantiles = chdtri(k, 1 - (np.arange(n) + 0.5) / n)
             distances = np.sort(np.vecdot(z, z)) * (n - 1) / n
             entries.append((ax.plot(quantiles, distances, **_dots(3), **style)[0], name))
-    ax.axline((0, 0), slope=1, color="0.35", linewidth=0.9, linestyle="--", zorder=3)
+    if entries and ax.dataLim.y1 > 3 * ax.dataLim.x1:  # Outliers would flatten all the rest.
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+        ax.set_yscale("symlog", linthresh=1, linscale=0.3)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=1, subs=(1, 3)))
+            axis.set_major_formatter("{x:g}")
+    ax.axline((k, k), (k + 1, k + 1), color="0.35", linewidth=0.9, linestyle="--", zorder=3)
     return ax, entries
 
 
@@ -179,7 +188,7 @@ def _groups(shown: Selection) -> list[tuple[Any, dict[str, Any]]]:
     if not shown.names:
         return [("(all)", style_of(0))]
     groups = [(name, style_of(at)) for at, name in enumerate(shown.names)]
-    rest = (f"{shown.others:,} more", {"color": FAINT, "marker": "o", "zorder": 1})
+    rest = (f"{shown.others:,} more", {"color": FAINT, "marker": ".", "zorder": 1})
     return [*groups, rest] if shown.others else groups
 
 
