@@ -10,7 +10,6 @@ from bigsubspace.errors import ConvergenceError
 
 # The basis grows to this many blocks, and is then cut back to the best two.
 BASIS_BLOCKS = 6
-MOST_STEPS = 100
 
 
 def block_size(k: int, order: int) -> int:
@@ -34,7 +33,7 @@ class Iteration:
 
     multiply: Callable[[np.ndarray, np.dtype], np.ndarray]
     tol: float
-    most_steps: int = MOST_STEPS
+    most_steps: int
     steps: int = 0
     residuals: np.ndarray = field(default_factory=lambda: np.empty(0))
 

@@ -21,6 +21,7 @@ from bigsubspace.errors import ResourceError
 FIRST_GUESS = 32
 # Below this tolerance, single-precision products are not worth starting with.
 FINEST_SINGLE = 1e-5
+MOST_STEPS = 100
 
 
 @dataclass
@@ -38,7 +39,7 @@ class KrylovRoute:
     _trace: float | None = None
 
     def __post_init__(self) -> None:
-        self.iteration = Iteration(self._multiply, self.tol)
+        self.iteration = Iteration(self._multiply, self.tol, MOST_STEPS)
 
     def principal(self, wanted: int | float, room: int) -> Subspace:
         """So many components, or this fraction of the variance in at most `room` components."""

@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import re
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -81,12 +83,12 @@ def _decode(node: Any) -> Any:
 
 def _class(package: str, name: str, base: type) -> Any:
     found = None
-    if package.split(".")[:-1] in ([], ["sklearn"]) and package.startswith(
-        ("sklearn.", "bigsubspace")
-    ):
-        found = getattr(importlib.import_module(package), name, None)
+    if re.fullmatch(r"bigsubspace|sklearn\.[a-z][a-z_]*", package):
+        with suppress(ImportError):
+            found = getattr(importlib.import_module(package), name, None)
     if not isinstance(found, type) or not issubclass(found, base):
         raise StoreError(
-            f"The model holds a {package}.{name}, which is not an estimator known here."
+            f"The model holds a {package}.{name}, which is not an estimator known here. If a "
+            "newer version saved it, upgrade."
         )
     return found

@@ -77,7 +77,7 @@ def _batches(columns: dict[str, Any], chunks: tuple[int, ...]) -> Iterator[dict[
     edges = np.cumsum([0, *chunks]).tolist()
     step = PARTITIONS_AT_ONCE * present_resources().slots
     for start, stop in pairwise([*edges[:-1:step], edges[-1]]):
-        pieces = [da.asarray(values[start:stop]) for values in columns.values()]
+        pieces = [values[start:stop] for values in columns.values()]
         computed = compute(f"rows {start:,} to {stop:,} of {edges[-1]:,}", *pieces)
         yield dict(zip(columns, computed, strict=True))
 
