@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,12 @@ def require(present, reason):
 def samples():
     require(SAMPLES.is_dir(), f"no sample images in {SAMPLES}; set BIGSUBSPACE_TEST_DATA")
     return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    require(shutil.which("chromium"), "needs chromium on PATH")
+    return shutil.which("chromium")
 
 
 @pytest.fixture(scope="session")
