@@ -3,38 +3,28 @@
 Nothing is extracted by name, so a member's path cannot lead anywhere.
 """
 
-import hashlib
 import io
-import lzma
 import os
 import posixpath
-import stat
 import struct
 import tarfile
 import zipfile
-import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeAlias
-
-from fsspec.compression import compr
 
 from ..errors import InputError
 from ..storage.arrays import unseen
 from ..storage.locations import Location
 from .pixels import BadImageError
+from .streams import STREAM_ERRORS, Stream, fingerprint, version_of
 
-EXPANSION_RATIO = 200
-EXPANSION_FLOOR = 4 << 30
 MAX_MEMBER_BYTES = 2 << 30
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
-_STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError)
-_ZIP_ERRORS = (*_STREAM_ERRORS, zipfile.BadZipFile, NotImplementedError, struct.error)
+_ZIP_ERRORS = (*STREAM_ERRORS, zipfile.BadZipFile, NotImplementedError, struct.error)
 _WHOLE_FETCH_BYTES = 32 << 20
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "created", "LastModified")
 
 
 class Entry(NamedTuple):
@@ -46,68 +36,6 @@ class Entry(NamedTuple):
 
 
 Opener: TypeAlias = Callable[[Entry], IO[bytes]]
-
-
-def version_of(info: dict[str, Any]) -> str:
-    """Text that changes when the file does."""
-    return f"{info['size']}/{next((info[key] for key in _VERSION_KEYS if key in info), '')}"
-
-
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
-
-
-@dataclass(frozen=True)
-class Stream:
-    """One file, read through its compression if it has any."""
-
-    location: Location
-    compression: str | None = None
-
-    @classmethod
-    def of(cls, location: Location) -> "Stream":
-        with location.open() as file:
-            head = file.read(6)
-        found = (name for start, name in _COMPRESSIONS.items() if head.startswith(start))
-        return cls(location, next(found, None))
-
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        if self.location.info() is None:
-            raise unseen(self.location)
-        with self.location.open() as file:
-            try:
-                yield compr[self.compression](file, mode="rb") if self.compression else file
-            except _STREAM_ERRORS as error:
-                raise self.damaged(error) from None
-
-    def damaged(self, fault: object) -> InputError:
-        return InputError(f"{self.location} is damaged or cut short ({fault}). Fetch it again.")
-
-    def limit(self) -> int:
-        """The most that this file may expand to."""
-        return max(EXPANSION_FLOOR, EXPANSION_RATIO * (self.location.info() or {})["size"])
-
-    def too_large(self) -> InputError:
-        return InputError(
-            f"{self.location} expands to more than {self.limit():,} bytes. The limit is "
-            f"{EXPANSION_RATIO} times an archive's size, and at least {EXPANSION_FLOOR >> 30} GiB. "
-            "If you trust it, unpack it yourself and ingest the result."
-        )
-
-    def drain(self, file: IO[bytes], copy: IO[bytes] | None = None) -> None:
-        """Read to the end, where a compressed file has its checksum."""
-        limit = self.limit()
-        while piece := file.read(1 << 20):
-            if file.tell() > limit:
-                raise self.too_large()
-            if copy is not None:
-                copy.write(piece)
-
-    def unpack(self, target: Location) -> None:
-        """Decompress once, where every worker can then seek."""
-        with target.creating() as copy, self.open() as file:
-            self.drain(file, copy)
 
 
 @dataclass(frozen=True)
@@ -132,15 +60,21 @@ class Folder:
             raise InputError(f"Cannot list {folder}: {error.strerror}. Allow or move it.") from None
         for child in children:
             try:
-                status = child.stat()
-            except OSError:
-                status = child.stat(follow_symlinks=False)
-            if stat.S_ISDIR(status.st_mode):
+                is_folder, is_file = child.is_dir(), child.is_file()
+            except OSError:  # A link to itself.
+                is_folder = is_file = False
+            if is_folder:
                 yield from self._walk(f"{prefix}{child.name}/", above | {folder})
-            elif stat.S_ISREG(status.st_mode):
-                yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
             else:
-                yield Entry(prefix + child.name, 0, None)
+                yield Entry(prefix + child.name, 0, "" if is_file else None)
+
+    def version(self, entries: Iterable[Entry]) -> str:
+        """Changes when one of these files does. Listing alone spares a local file this look-up."""
+        if not self.location.is_local:
+            return fingerprint(list(entries))
+        files = [entry.path for entry in entries if entry.place is not None]
+        statuses = (os.stat(f"{self.location.url}/{path}") for path in files)
+        return fingerprint(files, [(status.st_size, status.st_mtime_ns) for status in statuses])
 
     @contextmanager
     def opener(self) -> Iterator[Opener]:
@@ -185,6 +119,9 @@ class Archive(ABC):
                     )
                 entries[path] = Entry(path, size, place)
         return list(entries.values())
+
+    def version(self, entries: Iterable[Entry]) -> str:
+        return fingerprint(self.stream.version(), list(entries))
 
     @contextmanager
     def opener(self) -> Iterator[Opener]:

@@ -7,40 +7,49 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 from ..engine.tasks import map_tasks
 from ..errors import InputError
-from .containers import Archive, Container, Entry, Opener, Stream, Tar, fingerprint
+from .containers import Archive, Container, Entry, Opener, Tar
 from .decoding import HEAD_BYTES, looks_like_image, open_frames
 from .pixels import BadImageError, Picture
 from .rows import Rows
+from .streams import Stream
 
 # A file so named is meant as an image: if it cannot be read it is reported, not passed over.
 _IMAGE_NAME = re.compile(
     r"\.(a?png|jpe?g|jpe|jfif|tiff?|p[bgpn]m|bmp|gif|webp|avif|hei[cf]|jp2|j2k|jxl|dcm|tga)$", re.I
 )
 _SYSTEM_FILE = re.compile(r"(^|/)(\.(?!\./)|__MACOSX/|@eaDir/|\$RECYCLE\.BIN/)")
-_DIGITS = re.compile(r"([0-9]+)")
+_NUMBER = re.compile(r"0*([0-9]+)")
 _FILES_A_TASK = 512
 
 
 @dataclass(frozen=True)
 class FileRows(Rows):
-    """Frames of files. With `single`, a file that has a second frame is an error."""
+    """Frames of files. With `single`, a file that has a second frame is an error.
+
+    `fields` holds the entries column by column, which pickles several times faster.
+    """
 
     container: Container
-    frames: list[tuple[Entry, int]]
+    fields: tuple[Sequence[Any], ...]
+    frames: Sequence[int]
     single: bool
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def __getitem__(self, span: slice) -> Self:
-        return replace(self, frames=self.frames[span])
+        fields = tuple(field[span] for field in self.fields)
+        return replace(self, fields=fields, frames=self.frames[span])
 
     def paths(self) -> list[str]:
-        return [printable(entry.path) for entry, _ in self.frames]
+        return [path if path.isascii() else printable(path) for path in self.fields[0]]
+
+    def version(self) -> str:
+        return self.container.version(map(Entry, *self.fields))
 
     @property
     def stream(self) -> Stream | None:
@@ -50,7 +59,7 @@ class FileRows(Rows):
         return replace(self, container=Tar(stream))
 
     def pictures(self) -> Iterator[tuple[int, Picture | BadImageError]]:
-        entries = [entry for entry, _ in self.frames]
+        entries = list(map(Entry, *self.fields))
         order = _reading_order(self.container, entries)
         with self.container.opener() as open_entry:
             for entry, rows in groupby(order, entries.__getitem__):
@@ -69,7 +78,7 @@ class FileRows(Rows):
                     )
                 for row in rows:
                     try:
-                        yield row, frames[self.frames[row][1]]()
+                        yield row, frames[self.frames[row]]()
                     except BadImageError as fault:
                         yield row, fault
         except BadImageError as fault:
@@ -88,7 +97,6 @@ class Survey:
 def survey(
     container: Container,
     entries: list[Entry],
-    identity: str,
     frames: str,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
@@ -107,17 +115,22 @@ def survey(
         for entry in chosen
         if counts[entry.path] and (frames == "all" or not _IMAGE_NAME.search(entry.path))
     ]
-    counts |= _count_frames(container, doubtful, frames == "all", identity)
-    found = [(entry, frame) for entry in chosen for frame in range(counts[entry.path])]
+    counts |= _count_frames(container, doubtful, frames == "all")
+    found = [entry for entry in chosen for _ in range(counts[entry.path])]
+    numbers = [frame for count in counts.values() for frame in range(count)]
+    fields = tuple([getattr(entry, name) for entry in found] for name in Entry._fields)
     passed_over = [printable(path) for path, count in counts.items() if not count]
-    return Survey(FileRows(container, found, frames == "single"), excluded, passed_over)
+    return Survey(FileRows(container, fields, numbers, frames == "single"), excluded, passed_over)
 
 
-def natural_key(path: str) -> tuple[list[str | int], str]:
-    """Sorts 2.png before 10.png, and keeps the files of a folder together."""
-    parts: list[str | int] = list(_DIGITS.split(path.casefold().replace("/", "\0")))
-    parts[1::2] = map(int, parts[1::2])
-    return parts, path
+def natural_key(path: str) -> str:
+    """Sorts 2.png before 10.png, and keeps the files of a folder together.
+
+    A number is marked and led by its length. One string compares much faster than a list would.
+    """
+    parts = _NUMBER.split(path.casefold().replace("/", "\1"))
+    parts[1::2] = [f"\2{chr(len(digits))}{digits}" for digits in parts[1::2]]
+    return f"{''.join(parts)}\0{path}"
 
 
 def printable(path: str) -> str:
@@ -139,16 +152,14 @@ def _reading_order(container: Container, entries: list[Entry]) -> Sequence[int]:
     return order
 
 
-def _count_frames(
-    container: Container, entries: list[Entry], every_frame: bool, identity: str
-) -> dict[str, int]:
+def _count_frames(container: Container, entries: list[Entry], every_frame: bool) -> dict[str, int]:
     entries = [entries[row] for row in _reading_order(container, entries)]
     sequential = isinstance(container, Archive) and container.stream.compression
     step = max(1, len(entries)) if sequential else _FILES_A_TASK
     batches = [entries[start : start + step] for start in range(0, len(entries), step)]
     count = partial(_frame_counts, container, every_frame)
     if len(batches) > 1:
-        counts = map_tasks("survey", count, batches, identity=fingerprint(identity, entries))
+        counts = map_tasks("survey", count, batches, identity=container.version(entries))
     else:
         counts = list(map(count, batches))
     return {path: number for batch in counts for path, number in batch.items()}

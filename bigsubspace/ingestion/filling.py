@@ -9,8 +9,8 @@ from ..engine.tasks import map_tasks
 from ..storage.arrays import ShardedArray
 from ..storage.drafts import PENDING, ArrayWriter, Draft
 from ..storage.shards import Layout
-from .containers import Stream
 from .rows import Faults, Preparation, Rows
+from .streams import Stream
 from .targets import declare
 
 

@@ -17,13 +17,13 @@ from ..storage.locations import Location, Url
 from ..storage.manifest import Manifest, read_mark
 from ..storage.publish import check_output
 from ..storage.shards import Layout
-from .containers import fingerprint
 from .filling import fill_images
 from .labelling import Columns
 from .recipes import Recipe, target_size
 from .rows import Faults, Preparation, Rows
 from .sources import Selection, Source, open_source
 from .stacks import StackRows
+from .streams import fingerprint
 from .targets import base_of, check_chunks, check_columns, declare, recipe_of
 
 if TYPE_CHECKING:
@@ -127,11 +127,11 @@ def ingest(
     if checkpoint is not None:
         values = {name: column.tolist() for name, column in columns.items()}
         settings = beside(source), target, selection, preparation, chunks, append
-        key = fingerprint(found.version, values, *settings)
+        key = fingerprint(found.rows.version(), values, *settings)
         job = checkpoint.remember(f"ingest-{key}", secrets.token_hex)
         if (read_mark(target) or {}).get("job") == job:
             return open_columns(target, DATASET)
-    if base and "path" in columns:
+    if base and stored:
         _refuse_repeats(ShardedArray.open(target, base, "images"), stored, found, preparation)
 
     with Draft(target, DATASET, force=force, base=base, job=job) as draft:
@@ -193,23 +193,24 @@ def _preparation(found: Source, recipe: Recipe, steps: dict[str, Any], skip: boo
     return replace(preparation, recorded=whole)
 
 
-def _stored_paths(target: Location, base: Manifest | None) -> dict[str, int]:
-    if base is None or "path" not in base.arrays:
-        return {}
-    paths = ShardedArray.open(target, base, "path").read_all()
-    return {path: row for row, path in reversed(list(enumerate(paths)))}
+def _stored_paths(target: Location, base: Manifest | None) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    if base and "path" in base.arrays:
+        for row, path in enumerate(ShardedArray.open(target, base, "path").read_all()):
+            rows.setdefault(path, []).append(row)
+    return rows
 
 
 def _refuse_repeats(
-    images: ShardedArray, stored: dict[str, int], found: Source, preparation: Preparation
+    images: ShardedArray, stored: dict[str, list[int]], found: Source, preparation: Preparation
 ) -> None:
     """A path may recur in another batch, but the same image twice would leak across folds."""
-    paths = found.columns["path"]
+    paths = found.paths()
     again = [row for row, path in enumerate(paths) if path in stored]
     for row in again[:: -(-len(again) // _REPEATS_TRIED) or 1]:
         new, faults = preparation.block(found.rows[row : row + 1])
-        old = stored[paths[row]]
-        if not faults and np.array_equal(new, images.read(old, old + 1)):
+        earlier = (images.read(old, old + 1) for old in stored[paths[row]])
+        if not faults and any(np.array_equal(new, old) for old in earlier):
             raise InputError(
                 f"{paths[row]} is in the dataset already, and {len(again)} of the {len(paths)} "
                 "paths are. Append only the new images, with --include or --exclude."

@@ -11,12 +11,12 @@ from dask.task_spec import DataNode, Task
 from ..engine.tasks import map_tasks
 from ..errors import InputError
 from ..storage.locations import Location, Url
-from .containers import fingerprint
 from .filling import Partition
 from .recipes import Recipe
 from .rows import Faults, Preparation, Rows
 from .sources import Selection, open_source
 from .stacks import StackRows
+from .streams import fingerprint
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,7 +48,7 @@ def read_images(
     Returns
     -------
     xarray.Dataset
-        Lazy `images`, and `path` (with `frame`, if the recipe takes all frames) in memory.
+        `images`, `path` and, if the recipe takes all frames, `frame`: lazy, in the same blocks.
         ``attrs["identity"]`` changes with the recipe and with the name, size or modification time
         of any file; `skipped` and `passed_over` are as in a dataset.
     """
@@ -59,7 +59,7 @@ def read_images(
     found = open_source(location, Selection(frames=steps.frames), siblings=False)
     rows, shape = found.rows, tuple(shape)
     preparation = _preparation(rows, steps, shape, dtype, skip_bad)
-    identity = fingerprint(location, found.version, preparation)
+    identity = fingerprint(location, rows.version(), preparation)
     form, dtype = preparation.recipe.shape or (), np.dtype(preparation.recipe.dtype)
 
     fitting = max(1, _BLOCK_BYTES // (math.prod(form) * dtype.itemsize))
@@ -75,7 +75,10 @@ def read_images(
     images = _lazy(f"read-images-{identity}", preparation, parts, faults).reshape(-1, *shape)
     columns = {name: found.columns[name] for name in ("path", "frame") if name in found.columns}
     columns = columns or {"path": np.array(rows.paths(), object)}
-    variables = {name: ("sample", np.delete(v, list(bad))) for name, v in columns.items()}
+    variables = {
+        name: ("sample", da.from_array(np.delete(values, list(bad)), images.chunks[:1]))
+        for name, values in columns.items()
+    }
     dims = ("sample", *(("y", "x", "channel")[: len(shape)] if len(shape) > 1 else ["feature"]))
     attrs = {
         "identity": identity,

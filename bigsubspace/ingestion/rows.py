@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from ..errors import InputError
-from .containers import Stream
 from .pixels import BadImageError, Picture
 from .recipes import Recipe
+from .streams import Stream
 
 Faults = dict[int, str]
 
@@ -27,6 +27,10 @@ class Rows(ABC):
     @abstractmethod
     def paths(self) -> list[str]:
         """The name of each image."""
+
+    @abstractmethod
+    def version(self) -> str:
+        """Text that changes when any of the images does."""
 
     @abstractmethod
     def pictures(self) -> Iterator[tuple[int, Picture | BadImageError]]:

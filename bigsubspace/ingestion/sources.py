@@ -10,16 +10,17 @@ import numpy as np
 from ..errors import InputError
 from ..storage.locations import Location
 from . import labelling
-from .containers import Container, Entry, Folder, Stream, Tar, Zip, fingerprint, version_of
+from .containers import Container, Entry, Folder, Tar, Zip
 from .decoding import FORMATS, looks_like_image
 from .files import FileRows, printable, survey
 from .labelling import Columns
 from .rows import Rows
 from .stacks import FlatArray, StackRows, is_flat_array
+from .streams import Stream, version_of
 from .tables import read_table
-from .zarr_sources import is_zarr, open_stack
 
 _HEAD_BYTES = 512
+_ZARR_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
 _ARCHIVE_ENDING = re.compile(r"(\.tar)?\.\w+$")
 
 
@@ -40,8 +41,6 @@ class Source:
 
     Attributes
     ----------
-    version
-        Changes when any of the images does.
     top
         The name of the folder that paths are relative to.
     columns
@@ -51,7 +50,6 @@ class Source:
     """
 
     rows: Rows
-    version: str
     top: str
     columns: Columns = field(default_factory=dict)
     excluded: Sequence[str] = ()
@@ -64,11 +62,11 @@ class Source:
         """Every column to store. A table may also have rows for the `stored` paths."""
         given = []
         if pattern is not None:
-            given.append(labelling.from_pattern(self._paths(), pattern))
+            given.append(labelling.from_pattern(self.paths(), pattern))
         if table is not None:
             given.append(self._from_table(table, encoding, stored))
         if not given and isinstance(self.rows, FileRows):
-            given.append(labelling.from_folders(self._paths(), self.top))
+            given.append(labelling.from_folders(self.paths(), self.top))
         names = [name for columns in given for name in columns]
         reserved = ["path", *(self.columns if isinstance(self.rows, FileRows) else ())]
         if clash := [name for name in names if (names + reserved).count(name) > 1]:
@@ -77,7 +75,7 @@ class Source:
             name: values for columns in given for name, values in columns.items()
         }
 
-    def _paths(self) -> Sequence[str]:
+    def paths(self) -> Sequence[str]:
         return self.columns["path"].tolist() if "path" in self.columns else self.rows.paths()
 
     def _from_table(self, location: Location, encoding: str | None, stored: set[str]) -> Columns:
@@ -92,8 +90,8 @@ class Source:
             return _array_labels(stream, self.rows)
         table = read_table(location, ("path",) if named else ("label", "path"), encoding)
         if "path" not in table.columns:
-            return labelling.in_order(self._paths(), table)
-        return labelling.from_table(self._paths(), table, self.top, {*self.excluded, *stored})
+            return labelling.in_order(self.paths(), table)
+        return labelling.from_table(self.paths(), table, self.top, {*self.excluded, *stored})
 
 
 def open_source(
@@ -104,23 +102,23 @@ def open_source(
     if info is None:
         raise InputError(f"There is nothing at {location}. Check the path.")
     if info["type"] == "directory":
-        if is_zarr(location):
+        if any((location / name).info() for name in _ZARR_DOCUMENTS):
             return _zarr_source(location, selection)
         folder = Folder(location)
         inside = f"{output.url}/".removeprefix(f"{location.url}/") if output else "/"
         entries = [entry for entry in folder.entries() if not entry.path.startswith(inside)]
-        return _file_source(location, folder, entries, "", location.name, selection)
-    stream, version = Stream.of(location), version_of(info)
+        return _file_source(location, folder, entries, location.name, selection)
+    stream = Stream.of(location)
     head = _head(stream)
     if is_flat_array(head):
         _refuse_options(location, selection, "include", "exclude", "array")
         rows = StackRows.of(FlatArray.open(stream), location.name, None, selection.sample_axis)
         labels = _sibling_labels(location) if siblings else None
         columns = _array_labels(Stream.of(labels), rows) if labels else {}
-        return Source(rows, version, location.name, columns)
+        return Source(rows, location.name, columns)
     if looks_like_image(head) and not stream.compression:
-        parent, entries = location.parent, [Entry(location.name, info["size"], version)]
-        return _file_source(location, Folder(parent), entries, "", parent.name, selection)
+        parent, entries = location.parent, [Entry(location.name, info["size"], version_of(info))]
+        return _file_source(location, Folder(parent), entries, parent.name, selection)
     if head.startswith(b"PK") and not stream.compression:
         archive: Zip | Tar = Zip(stream)
     elif head[257:262] == b"ustar" or ".tar" in location.name:
@@ -131,21 +129,18 @@ def open_source(
             f"image in {FORMATS}. Convert or unpack it first."
         )
     top = _ARCHIVE_ENDING.sub("", location.name)
-    return _file_source(location, archive, archive.entries(), version, top, selection)
+    return _file_source(location, archive, archive.entries(), top, selection)
 
 
 def _file_source(
     location: Location,
     container: Container,
     entries: list[Entry],
-    version: str,
     top: str,
     selection: Selection,
 ) -> Source:
     _refuse_options(location, selection, "array", "sample_axis")
-    found = survey(
-        container, entries, version, selection.frames, selection.include, selection.exclude
-    )
+    found = survey(container, entries, selection.frames, selection.include, selection.exclude)
     rows = found.rows
     if not rows:
         raise InputError(
@@ -155,18 +150,18 @@ def _file_source(
         )
     columns = {"path": np.array(rows.paths(), object)}
     if selection.frames == "all":
-        columns["frame"] = np.array([frame for _, frame in rows.frames])
-    version = fingerprint(version, [(*entry, frame) for entry, frame in rows.frames])
-    return Source(rows, version, printable(top), columns, found.excluded, found.passed_over)
+        columns["frame"] = np.array(rows.frames)
+    return Source(rows, printable(top), columns, found.excluded, found.passed_over)
 
 
 def _zarr_source(location: Location, selection: Selection) -> Source:
+    from .zarr_sources import open_stack  # Importing zarr takes longer than many an ingest.
+
     _refuse_options(location, selection, "include", "exclude")
     rows, columns, attributes = open_stack(location, selection.array, selection.sample_axis)
     ours = getattr(rows.array, "identity", None)
-    version = ours or fingerprint(sorted((k, version_of(v)) for k, v in location.files().items()))
     recipe = attributes.get("recipe") if ours else None
-    return Source(rows, version, location.name, columns, recipe=recipe)
+    return Source(rows, location.name, columns, recipe=recipe)
 
 
 def _sibling_labels(location: Location) -> Location | None:

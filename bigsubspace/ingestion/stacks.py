@@ -10,11 +10,12 @@ import numpy as np
 
 from ..errors import InputError
 from ..storage.arrays import StoredArray
+from ..storage.locations import Location
 from ..storage.values import storable
-from .containers import Stream
 from .pixels import Picture
 from .recipes import Recipe
 from .rows import Rows
+from .streams import Stream, fingerprint, version_of
 
 NPY_MAGIC = b"\x93NUMPY"
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -50,12 +51,21 @@ class FlatArray:
                 f"{stream.location} holds pickled objects, which could run code. Save numbers "
                 "or fixed-width text instead, as `labels.astype(str)` gives."
             )
-        end = array.offset + math.prod(shape) * dtype.itemsize
-        if stream.compression and end > stream.limit():
+        if not stream.compression:
+            return array.unpacked_as(stream)
+        if array.end > stream.limit():
             raise stream.too_large()
-        if not stream.compression and end != (size := (stream.location.info() or {})["size"]):
-            raise stream.damaged(f"it has {size:,} bytes, and its header describes {end:,}")
         return array
+
+    def unpacked_as(self, plain: Stream) -> "FlatArray":
+        """The array in an uncompressed file, which must be as long as the header says."""
+        if (size := plain.size()) != self.end:
+            raise self.stream.damaged(f"it has {size:,} bytes, and its header says {self.end:,}")
+        return replace(self, stream=plain)
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.stored_dtype.itemsize
 
     @property
     def dtype(self) -> np.dtype:
@@ -113,7 +123,8 @@ class StackRows(Rows):
     """Images `start` to `stop` of an array.
 
     `samples` are the axes that count images, the last one fastest, and `layout` the axes of an
-    image: (y, x[, channel]), or one axis of features. Any other axis has length 1.
+    image: (y, x[, channel]), or one axis of features. Any other axis has length 1. `folder` is
+    where a Zarr array lies.
     """
 
     array: FlatArray | StoredArray
@@ -122,6 +133,7 @@ class StackRows(Rows):
     layout: tuple[int, ...]
     start: int
     stop: int
+    folder: Location | None = None
 
     @classmethod
     def of(
@@ -154,13 +166,20 @@ class StackRows(Rows):
     def paths(self) -> list[str]:
         return [f"{self.name}#{row}" for row in range(self.start, self.stop)]
 
+    def version(self) -> str:
+        if isinstance(self.array, FlatArray):
+            return self.array.stream.version()
+        files = {} if self.array.identity or self.folder is None else self.folder.files()
+        listed = sorted((path, version_of(info)) for path, info in files.items())
+        return fingerprint(self.array.identity, listed)
+
     @property
     def stream(self) -> Stream | None:
         return self.array.stream if isinstance(self.array, FlatArray) else None
 
     def reading_from(self, stream: Stream) -> Self:
         assert isinstance(self.array, FlatArray)
-        return replace(self, array=replace(self.array, stream=stream))
+        return replace(self, array=self.array.unpacked_as(stream))
 
     def as_block(self, recipe: Recipe) -> np.ndarray | None:
         return self._read() if recipe.leaves_alone(self.image_shape, self.array.dtype) else None
@@ -202,13 +221,15 @@ def _sample_axes(
         if -1 in found or len(set(found)) < len(found):
             raise _axes_error(shape, names, f"--sample-axis {list(chosen)} does not pick from them")
         return found
+    if "sample" in names:
+        return (names.index("sample"),)
     if not {"y", "x"} <= set(names):
-        return (names.index("sample") if "sample" in names else 0,)
+        return (0,)
     others = [a for a, name in enumerate(names) if name not in ("y", "x", *_CHANNEL_NAMES)]
     counting = [axis for axis in others if shape[axis] > 1]
     if len(counting) > 1:
         raise _axes_error(shape, names, "More than one could count the images")
-    return tuple(counting)
+    return tuple(counting or others[:1])
 
 
 def _image_axes(

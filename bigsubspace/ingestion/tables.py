@@ -39,7 +39,7 @@ def read_table(location: Location, keys: tuple[str, ...], encoding: str | None =
             f"{name} is an old or encrypted Excel file. Save it as .xlsx or CSV UTF-8."
         )
     workbook = content.startswith(b"PK\3\4")
-    grids = _sheets(name, content) if workbook else _splits(name, content, encoding)
+    grids = _sheets(name, content) if workbook else _splits(name, content, encoding, keys)
     headed = {
         title: grid[start:]
         for title, grid in grids.items()
@@ -58,7 +58,9 @@ def read_table(location: Location, keys: tuple[str, ...], encoding: str | None =
     return _table(name, max(headed.values(), key=lambda grid: len(grid[0][1])))
 
 
-def _splits(name: str, content: bytes, encoding: str | None) -> dict[str, Grid]:
+def _splits(
+    name: str, content: bytes, encoding: str | None, keys: tuple[str, ...]
+) -> dict[str, Grid]:
     """The text as each delimiter would split it. Only the right one isolates the header's names."""
     try:
         text = content.decode(encoding or "utf-8").removeprefix("\ufeff")
@@ -69,15 +71,16 @@ def _splits(name: str, content: bytes, encoding: str | None) -> dict[str, Grid]:
         ) from None
     grids = {}
     for delimiter in _DELIMITERS:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        rows: Grid = []
         try:
-            grids[delimiter] = _filled([(reader.line_num, cells) for cells in reader])
+            rows.extend((reader.line_num, cells) for cells in reader)
+            grids[delimiter] = _filled(rows)
         except csv.Error as error:
-            raise InputError(
-                f"{name}, line {reader.line_num}: {error}. Check its quotes."
-            ) from None
+            if _header_row(_filled(rows), keys) is not None:
+                line = rows[-1][0] + 1
+                raise InputError(f"{name}, line {line}: {error}. Check its quotes.") from None
     return grids
 
 
@@ -114,7 +117,7 @@ def _typed(cell: Any) -> str:
 
 
 def _filled(grid: Grid) -> Grid:
-    stripped = ((line, [cell.strip() for cell in cells]) for line, cells in grid)
+    stripped = ((line, [cell.strip().rstrip("\0") for cell in cells]) for line, cells in grid)
     return [(line, cells) for line, cells in stripped if any(cells)]
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,6 @@ from ..storage.arrays import StoredArray
 from ..storage.locations import Location, redact
 from ..storage.values import storable
 from .stacks import StackRows
-
-_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
-
-
-def is_zarr(location: Location) -> bool:
-    return any((location / name).info() for name in _DOCUMENTS)
 
 
 def open_stack(
@@ -32,7 +27,7 @@ def open_stack(
         if array is not None:
             raise InputError(f"{location} is one array. Leave out --array.")
         rows = StackRows.of(StoredArray.of(root), location.name, _axes(root), sample_axis)
-        return rows, {}, dict(root.attrs)
+        return replace(rows, folder=location), {}, dict(root.attrs)
     path, images = _choose(location, root, array)
     folder, _, name = path.rpartition("/")
     group: Any = root[folder] if folder else root
@@ -44,7 +39,7 @@ def open_stack(
         for key, column in sorted(_arrays(group, 0).items())
         if column.shape == (len(rows),) and _axes(column) in (None, along) and [key] != along
     }
-    return rows, columns, dict(images.attrs)
+    return replace(rows, folder=location / path), columns, dict(images.attrs)
 
 
 def _choose(location: Location, root: zarr.Group, array: str | None) -> tuple[str, zarr.Array]:

@@ -199,9 +199,12 @@ class Draft:
             return
         self._remove([PENDING])
         if self._fresh:
-            self._remove([*self._writers, DOCUMENT])
-            if self.location.is_local:
-                Path(self.location.url).rmdir()
+            self._remove(list(self._writers))
+            # A task that outlives the failed one may yet add a shard, so the mark must stay.
+            if all(len(writer.spans) < 2 for writer in self._writers.values()):
+                self._remove([DOCUMENT])
+                if self.location.is_local:
+                    Path(self.location.url).rmdir()
 
     def _remove(self, names: list[str]) -> None:
         for name in names:

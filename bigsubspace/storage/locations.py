@@ -1,6 +1,7 @@
 """A local path or fsspec URL, with retries, all-or-nothing writes and a name fit to print."""
 
 import errno
+import io
 import os
 import posixpath
 import re
@@ -23,6 +24,7 @@ Url: TypeAlias = "str | os.PathLike[str] | Location"
 
 PARTIAL_SUFFIX = ".partial"
 RETRY_PAUSES = (0.1, 0.5, 2.0)
+_FETCH_BYTES = 4 << 20
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _LASTING_ERRNOS = {errno.EACCES, errno.EEXIST, errno.EINVAL, errno.ENOSPC, errno.EROFS}
 
@@ -144,10 +146,15 @@ class Location:
         return sorted(filter(None, map(posixpath.basename, paths)))
 
     def open(self) -> IO[bytes]:
-        try:
-            return self._call("read", lambda fs, path: fs.open(path, "rb"))
-        except _ABSENT:
-            raise InputError(f"There is no file {self}. Check the path.") from None
+        """The file, to read and seek in. Each fetch from a remote one is retried."""
+        info = self.info()
+        if info is None or info["type"] == "directory":
+            raise InputError(f"There is no file {self}. Check the path.")
+        if self.is_local:
+            return self._call("read", lambda fs, path: open(path, "rb"))
+        if info["size"] is None:
+            raise InputError(f"The server does not give the size of {self}. Download it first.")
+        return io.BufferedReader(_RemoteFile(self, info["size"]), _FETCH_BYTES)
 
     def write(self, content: bytes) -> None:
         """Replace the file in one step."""
@@ -228,3 +235,37 @@ class Location:
     def _literal(self, path: str) -> str:
         """`path` as a remote `rm` must see it, which would take `run[1]` for a pattern."""
         return path if self.is_local else re.sub(r"([*?\[])", r"[\1]", path)
+
+
+class _RemoteFile(io.RawIOBase):
+    """Reads through `Location.read`, so that a network fault is never taken for a damaged file."""
+
+    def __init__(self, location: Location, size: int) -> None:
+        self.location, self.size, self.position = location, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self.position, self.size)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "seek before the start of the file")
+        self.position = position
+        return position
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self.size - self.position)) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        count = max(0, min(len(buffer), self.size - self.position))
+        content = self.location.read(self.position, self.position + count) if count else b""
+        if content is None or len(content) != count:
+            raise StoreError(
+                f"{self.location} has changed while it was read, or its server cannot send part "
+                "of a file. Download it first."
+            )
+        buffer[:count] = content
+        self.position += count
+        return count

@@ -132,3 +132,11 @@ def test_ome_zarr(samples, tmp_path):
     np.testing.assert_array_equal(ingest(sample_axis=["c", "z"]), volume.reshape(-1, 68, 67))
     masks = zarr.open_array(source / "labels/0/3", mode="r")[0]
     np.testing.assert_array_equal(ingest(array="labels/0/3"), masks)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_foreign_zarr_goes_straight_into_fit(tmp_path, version):
+    images = IMAGES[:, :4, :5]
+    array = zarr.create_array(tmp_path / "z", data=images, chunks=(70, 3, 5), zarr_format=version)
+    variances = np.linalg.eigvalsh(np.cov(images.reshape(300, -1).T))[::-1]
+    np.testing.assert_allclose(bs.PCA(5).fit(array).explained_variance_, variances[:5])

@@ -97,7 +97,7 @@ def test_sample_multipage_files(samples):
     for name in MULTIPAGE:
         with pytest.raises(InputError, match=f"{name} has 3 frames.*--frames"):
             read(samples / "formats" / name)
-    with pytest.raises(InputError, match="is 20 x 20 x 3, but .* is 10 x 10 x 3"):
+    with pytest.raises(InputError, match=r"is 20 x 20 x 3, but .* is 10 x 10 x 3"):
         read(samples / "formats/multipage.tiff", frames="all")
     fax = samples / "formats/g4-multi.tiff"
     assert np.array_equal(read(fax, frames="all"), np.array(cv2.imreadmulti(str(fax))[1])[..., 0])

@@ -14,11 +14,13 @@ import fsspec
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from click.testing import CliRunner
 
 import bigsubspace as bs
 from bigsubspace.cli import main
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
+from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.dataset import verify
 from bigsubspace.storage.drafts import ArrayWriter
 
@@ -171,13 +173,13 @@ def test_memory_does_not_grow_with_the_pixels_read(tree, tmp_path, png):
         folder = tree({f"a/{n}.png": content for n in range(count)}, str(count))
         tracemalloc.start()
         with dask.config.set(scheduler="sync"):
-            bs.ingest(folder, tmp_path / "d", shape=(100, 10), force=True)
+            bs.ingest(folder, tmp_path / "d", shape=(SIDE, SIDE), force=True)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
     peak(2)
-    assert peak(400) < 1.5 * peak(40)
+    assert peak(160) < 1.2 * peak(16)
 
 
 def test_the_whole_job_on_s3_from_worker_processes(samples, orl, bucket, s3_options, tmp_path):
@@ -223,3 +225,24 @@ def test_force_append_and_damage_on_s3(forty, tree, bucket, s3_options, client):
     fs.pipe_file(f"{store}/images/c.1.0.0", b"")
     with pytest.raises(StoreError, match=r"images/c\.1\.0\.0 \(rows 8 to 15\) is cut short"):
         ds.images.load()
+
+
+def test_arrays_archives_and_tables_on_s3(forty, tmp_path, bucket, s3_options, client):
+    fs = fsspec.filesystem("s3", **s3_options)
+    images = np.random.default_rng(0).integers(0, 256, (20, SIDE, SIDE), np.uint8)
+    np.save(tmp_path / "x.npy", images)
+    fs.put_file(tmp_path / "x.npy", f"{bucket}/x.npy")
+    zarr.create_array(f"{bucket}/x.zarr", data=images, storage_options=s3_options)
+    options = {"storage_options": s3_options, "force": True}
+    for source in ("x.npy", "x.zarr", "d"):
+        ds = bs.ingest(f"{bucket}/{source}", f"{bucket}/d", **options)
+        np.testing.assert_array_equal(ds.images, images)
+    ours = zarr.open_array(f"{bucket}/d/images", mode="r", storage_options=s3_options)
+    assert StoredArray.of(ours).identity == f"{ds.attrs['identity']}/images"
+
+    fs.put_file(shutil.make_archive(forty, "gztar", forty), f"{bucket}/x.tgz")
+    table = "path;label\n" + "".join(f"{n}.png;{n:03}\n" for n in range(40))
+    fs.pipe_file(f"{bucket}/x.csv", table.encode())
+    ds = bs.ingest(f"{bucket}/x.tgz", f"{bucket}/d", label_table=f"{bucket}/x.csv", **options)
+    assert ds.label.values.tolist() == [f"{n:03}" for n in values(ds)]
+    assert values(ds) == list(range(40))

@@ -40,7 +40,7 @@ def test_a_tiny_flat_image_stays_flat(side):
 
 def test_shrinking_does_not_alias():
     stripes = np.tile(np.array([0, 255], np.uint8), (8, 45))
-    assert np.ptp(Recipe(resize=(8, 10)).prepare(Picture(stripes))) < 8
+    assert np.ptp(Recipe(resize=(8, 10)).prepare(Picture(stripes))[:, 1:-1]) <= 1
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i2"])

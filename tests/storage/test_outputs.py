@@ -64,8 +64,8 @@ def test_a_failed_write_keeps_the_old_data(tmp_path, how):
         return block + 1 // (3 - block_id[0])
 
     bs.write_dataset(tmp_path / "d", OLD)
+    lazy = da.from_array(NEW, (50, 64, 64)).map_blocks(fail_late, meta=NEW[:0])
     with pytest.raises(ZeroDivisionError):
-        lazy = da.from_array(NEW, (50, 64, 64)).map_blocks(fail_late, meta=NEW[:0])
         bs.write_dataset(tmp_path / "d", lazy, **{how: True})
     np.testing.assert_array_equal(bs.open_dataset(tmp_path / "d").images, OLD)
     assert verify(tmp_path / "d") == 2

@@ -1,0 +1,95 @@
+"""One source file, perhaps compressed: its version, and the limit on what it may expand to."""
+
+import hashlib
+import lzma
+import tarfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+from fsspec.compression import compr
+
+from ..errors import InputError
+from ..storage.arrays import unseen
+from ..storage.locations import Location
+
+EXPANSION_RATIO = 200
+EXPANSION_FLOOR = 4 << 30
+STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError)
+
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "created", "LastModified")
+
+
+def version_of(info: dict[str, Any]) -> str:
+    """Text that changes when the file does."""
+    return f"{info['size']}/{next((info[key] for key in _VERSION_KEYS if key in info), '')}"
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One file, read through its compression if it has any."""
+
+    location: Location
+    compression: str | None = None
+
+    @classmethod
+    def of(cls, location: Location) -> "Stream":
+        with location.open() as file:
+            head = file.read(6)
+        found = (name for start, name in _COMPRESSIONS.items() if head.startswith(start))
+        return cls(location, next(found, None))
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        self._info()  # Says so if a worker cannot see the file.
+        with self.location.open() as file:
+            try:
+                yield compr[self.compression](file, mode="rb") if self.compression else file
+            except STREAM_ERRORS as error:
+                raise self.damaged(error) from None
+
+    def size(self) -> int:
+        return self._info()["size"]
+
+    def version(self) -> str:
+        return version_of(self._info())
+
+    def _info(self) -> dict[str, Any]:
+        if (info := self.location.info()) is None:
+            raise unseen(self.location)
+        return info
+
+    def damaged(self, fault: object) -> InputError:
+        return InputError(f"{self.location} is damaged or cut short ({fault}). Fetch it again.")
+
+    def limit(self) -> int:
+        """The most that this file may expand to."""
+        return max(EXPANSION_FLOOR, EXPANSION_RATIO * self.size())
+
+    def too_large(self) -> InputError:
+        return InputError(
+            f"{self.location} expands to more than {self.limit():,} bytes. The limit is "
+            f"{EXPANSION_RATIO} times an archive's size, and at least {EXPANSION_FLOOR >> 30} GiB. "
+            "If you trust it, unpack it yourself and ingest the result."
+        )
+
+    def drain(self, file: IO[bytes], copy: IO[bytes] | None = None) -> None:
+        """Read to the end, where a compressed file has its checksum."""
+        limit = self.limit()
+        while piece := file.read(1 << 20):
+            if file.tell() > limit:
+                raise self.too_large()
+            if copy is not None:
+                copy.write(piece)
+
+    def unpack(self, target: Location) -> None:
+        """Decompress once, where every worker can then seek."""
+        with target.creating() as copy, self.open() as file:
+            self.drain(file, copy)
