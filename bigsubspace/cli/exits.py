@@ -1,21 +1,64 @@
 """How a command ends: one message and an exit code for a fault, and promptly on a signal."""
 
 import json
+import os
 import signal
+import socket
 import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from bigsubspace.errors import BigsubspaceError, ResourceError, StoreError
 
+# How long a stopped command may tidy up. Every output is safe against an exit at any moment.
+GRACE_SECONDS = 3.0
+STOPPED = "Stopped. With --checkpoint, the same command resumes."
 
-class Stopped(KeyboardInterrupt):
+
+class Terminated(KeyboardInterrupt):
     """SIGTERM, raised so that it unwinds as Ctrl-C does."""
 
 
-def _stop(number: int, frame: object) -> None:
-    raise Stopped
+def _terminate(number: int, frame: object) -> None:
+    raise Terminated
+
+
+@contextmanager
+def _prompt_stop(tell: Callable[[str, int], None]) -> Iterator[None]:
+    """Unwind on SIGTERM, and after either signal end the process even if it is still busy.
+
+    Python runs a handler only between calls into LAPACK, and at exit it waits for every running
+    task. The wake-up socket hears of a signal at once.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    heard, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    threading.Thread(target=_end_after_grace, args=(heard, tell), daemon=True).start()
+    handler = signal.signal(signal.SIGTERM, _terminate)
+    descriptor = signal.set_wakeup_fd(wakeup.fileno())
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(descriptor)
+        signal.signal(signal.SIGTERM, handler)
+        wakeup.close()
+
+
+def _end_after_grace(heard: socket.socket, tell: Callable[[str, int], None]) -> None:
+    with heard:
+        while number := heard.recv(1):
+            if number[0] in (signal.SIGINT, signal.SIGTERM):
+                time.sleep(GRACE_SECONDS)
+                try:
+                    tell(STOPPED, 128 + number[0])
+                finally:
+                    os._exit(128 + number[0])
 
 
 class Commands(click.Group):
@@ -25,11 +68,17 @@ class Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        if threading.current_thread() is threading.main_thread():
-            earlier = signal.signal(signal.SIGTERM, _stop)
-            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
+        once = threading.Lock()
+
+        def tell(message: str, code: int) -> None:
+            if once.acquire(blocking=False):
+                click.echo(f"Error: {message}", err=True)
+                if ctx.meta.get("json"):
+                    click.echo(json.dumps({"error": message, "exit_code": code}))
+
         try:
-            return super().invoke(ctx)
+            with _prompt_stop(tell):
+                return super().invoke(ctx)
         except BigsubspaceError as error:
             message, code = str(error), error.exit_code
         except MemoryError as error:
@@ -40,9 +89,9 @@ class Commands(click.Group):
             message = f"{error}. Check the path, the permissions and the free space."
             code = StoreError.exit_code
         except KeyboardInterrupt as stop:
-            message = "Stopped. With --checkpoint, the same command resumes."
-            code = 128 + (signal.SIGTERM if isinstance(stop, Stopped) else signal.SIGINT)
-        click.echo(f"Error: {message}", err=True)
-        if ctx.meta.get("json"):
-            click.echo(json.dumps({"error": message, "exit_code": code}))
+            message = STOPPED
+            code = 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+        from bigsubspace.storage.locations import redact
+
+        tell(redact(message), code)
         raise click.exceptions.Exit(code)

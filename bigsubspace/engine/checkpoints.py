@@ -9,22 +9,30 @@ import hashlib
 import io
 import os
 import pickle
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import fsspec
 from dask.base import tokenize
 
 from bigsubspace import __version__
-from bigsubspace.errors import InputError
+from bigsubspace.errors import InputError, StoreError
+from bigsubspace.storage.arrays import unseen
+from bigsubspace.storage.locations import Location
 
 T = TypeVar("T")
 
+DIGEST_BYTES = 32
+# The folder that keeps the resources which the first run was planned for.
+PLANS = "plans"
+
 _active: ContextVar["Checkpoint | None"] = ContextVar("checkpoint", default=None)
 _ARRAY_BUILDERS = {"_frombuffer", "_reconstruct", "dtype", "ndarray", "scalar"}
+
+
+class _NotKeptError(StoreError):
+    """A result is absent or damaged."""
 
 
 class _DataOnly(pickle.Unpickler):
@@ -45,35 +53,52 @@ class _DataOnly(pickle.Unpickler):
 class Checkpoint:
     """A folder of results, which the client and the workers each reach for themselves."""
 
-    url: str
+    root: Location
 
     def remember(self, key: str, make: Callable[[], T]) -> T:
         """The result kept under `key`; where that is absent or damaged, `make` it and keep it."""
-        filesystem, path = self._locate(key)
-        with suppress(FileNotFoundError):
-            kept = memoryview(filesystem.cat_file(path))
-            if kept[:32] == _digest(key, kept[32:]):
-                return _DataOnly(io.BytesIO(kept[32:])).load()
+        with suppress(_NotKeptError):
+            return self.recall(key)
+        if self.marker.info() is None:
+            raise unseen(f"the checkpoint {self.root.parent}")
         result = make()
         payload = pickle.dumps(result, protocol=5)
-        filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
-        filesystem.pipe_file(path, _digest(key, payload) + payload)
+        (self.root / key).write(_digest(key, payload) + payload)
         return result
+
+    def recall(self, key: str) -> Any:
+        """The result kept under `key`, which must be sound."""
+        kept = memoryview((self.root / key).read() or b"")
+        if kept[:DIGEST_BYTES] == _digest(key, kept[DIGEST_BYTES:]):
+            with suppress(pickle.UnpicklingError):
+                return _DataOnly(io.BytesIO(kept[DIGEST_BYTES:])).load()
+        raise _NotKeptError(f"{self.root / key} is missing or damaged. Run the job again.")
+
+    def holds(self, key: str) -> bool:
+        """Whether a sound result is kept under `key`."""
+        try:
+            self.recall(key)
+        except _NotKeptError:
+            return False
+        return True
+
+    def keys(self, folder: str) -> set[str]:
+        """The keys that begin with ``folder/``, whether or not their results are sound."""
+        return {f"{folder}/{name}" for name in (self.root / folder).children()}
 
     def forget(self, folder: str) -> None:
         """Delete the results whose keys begin with ``folder/``."""
-        filesystem, path = self._locate(folder)
-        filesystem.invalidate_cache(path)
-        with suppress(FileNotFoundError):
-            filesystem.rm(path, recursive=True)
+        (self.root / folder).remove()
 
-    def _locate(self, key: str) -> tuple[Any, str]:
-        filesystem, root = fsspec.url_to_fs(self.url, use_listings_cache=False)
-        return filesystem, f"{root}/bigsubspace-{__version__}/{key}"
+    @property
+    def marker(self) -> Location:
+        """Written by the client, so a worker that lacks it is looking at some other disk."""
+        return self.root / "README"
 
 
 def _digest(key: str, payload: bytes | memoryview) -> bytes:
-    digest = hashlib.sha256(key.encode())
+    # The version is that of the process that did the work, which need not be the client's.
+    digest = hashlib.sha256(f"{__version__}/{key}".encode())
     digest.update(payload)
     return digest.digest()
 
@@ -104,16 +129,15 @@ def checkpoint(folder: str | os.PathLike[str]) -> Iterator[None]:
         Where finished partitions are kept. The workers must be able to write there. Run the same
         code with the same folder to resume, and delete the folder when the job is done.
     """
-    filesystem, root = fsspec.url_to_fs(os.fspath(folder))
-    opened = Checkpoint(filesystem.unstrip_protocol(root))
-    try:
-        opened.remember("opened", lambda: uuid.uuid4().hex)
-    except OSError as error:
-        raise InputError(
-            f"Cannot keep a checkpoint in {folder}: {error}. Name a folder that can be written."
-        ) from error
+    opened = Checkpoint(Location.of(folder) / f"bigsubspace-{__version__}")
+    if opened.marker.info() is None:
+        opened.marker.write(b"Finished parts of bigsubspace jobs. Delete when the jobs are done.\n")
     token = _active.set(opened)
     try:
         yield
+    except MemoryError:
+        # The remedy is more memory, which a plan made for the old amount would not use.
+        opened.forget(PLANS)
+        raise
     finally:
         _active.reset(token)

@@ -1,6 +1,6 @@
 """The workers and memory that a job is planned for."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import dask
 from dask.base import get_scheduler
@@ -8,7 +8,7 @@ from dask.local import get_sync
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
-from bigsubspace.engine.checkpoints import active_checkpoint
+from bigsubspace.engine.checkpoints import PLANS, active_checkpoint
 from bigsubspace.engine.clusters import active_client, ready_workers
 from bigsubspace.engine.settings import partition_bytes
 
@@ -74,4 +74,4 @@ def planning_resources(local: bool = False) -> Resources:
     if checkpoint is None:
         return present
     first = replace(present, partitions=CHECKPOINT_PARTITIONS)
-    return Resources(**checkpoint.remember(f"resources-{local}", lambda: asdict(first)))
+    return checkpoint.remember(f"{PLANS}/{'memory' if local else 'storage'}", lambda: first)

@@ -11,8 +11,9 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.task_spec import Task, TaskRef
 from distributed import Client, KilledWorker, wait
+from distributed.comm import CommClosedError
 
-from bigsubspace.engine.clusters import active_client, ready_workers
+from bigsubspace.engine.clusters import active_client, ready_workers, scheduler_lost
 from bigsubspace.engine.progress import Advance, progress
 from bigsubspace.engine.settings import shows_progress
 from bigsubspace.errors import ClusterError
@@ -38,11 +39,8 @@ def run_graph(
                 "often for lack of memory. Give each more, or where workers are often pre-empted "
                 "raise Dask's distributed.scheduler.allowed-failures."
             ) from error
-        except CancelledError as error:
-            raise ClusterError(
-                f"The scheduler was lost or cancelled the job during {name}. Run it again; with a "
-                "checkpoint it resumes."
-            ) from error
+        except (CancelledError, CommClosedError) as error:
+            raise scheduler_lost() from error
 
 
 def _run_on_cluster(
@@ -64,16 +62,19 @@ def _run_on_cluster(
     results, pending = futures[: len(wanted)], futures[len(wanted) :]
     del futures
     try:
-        while not all(future.done() for future in results):
+        while True:
             with suppress(TimeoutError):
                 wait(results, timeout=POLL_SECONDS)
-            client.gather([future for future in results if future.status in ("error", "cancelled")])
+            finished = all(future.status == "finished" for future in results)
+            # Before any result or error is believed, since a worker may have joined meanwhile.
             ready_workers(client)
+            if finished:
+                advance(len(pending))
+                return client.gather(results)
+            client.gather([future for future in results if future.status in ("error", "cancelled")])
             unfinished = [future for future in pending if not future.done()]
             advance(len(pending) - len(unfinished))
             pending = unfinished
-        advance(len(pending))
-        return client.gather(results)
     finally:
         for future in (*results, *pending):
             future.release()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any, TypeVar
 
 import dask
@@ -94,7 +95,11 @@ class Tasks:
         shared = f"model-{token}"
         graph = {**self.graph, shared: DataNode(shared, self._call)}
         keys = [(f"{self.name}-{token}", index) for index in range(len(self.items))]
+        finished = self._finished() if any(self.inputs) else {}
         for key, item in zip(keys, self.items, strict=True):
+            if key[1] in finished:
+                graph[key] = Task(key, finished[key[1]])
+                continue
             blocks = map(TaskRef, self.inputs[key[1]] if self.inputs else ())
             graph[key] = Task(key, _apply, TaskRef(shared), DataNode(None, item), *blocks)
         return graph, keys
@@ -128,6 +133,17 @@ class Tasks:
             return None
         return checkpoint, job_key(self.name, self.identify(), self.function)
 
+    def _finished(self) -> dict[int, Callable[[], Any]]:
+        """How to recall each result that is kept and sound, so that no input is made for it."""
+        if self._kept is None:
+            return {}
+        checkpoint, folder = self._kept
+        present = checkpoint.keys(folder)
+        keys = [_item_key(folder, item) for item in self.items]
+        found = [at for at, key in enumerate(keys) if key in present]
+        sound = found and Tasks("resume", checkpoint.holds, [keys[at] for at in found]).gather()
+        return {at: partial(checkpoint.recall, keys[at]) for at in compress(found, sound)}
+
     @property
     def _call(self) -> Callable[..., Any]:
         if self._kept is None:
@@ -160,7 +176,11 @@ def _merge_in_task(left: Any, right: Any) -> Any:
 def _remembered(
     checkpoint: Checkpoint, folder: str, function: Callable[..., T], item: Any, *blocks: Any
 ) -> T:
-    return checkpoint.remember(f"{folder}/{tokenize(item)}", partial(function, item, *blocks))
+    return checkpoint.remember(_item_key(folder, item), partial(function, item, *blocks))
+
+
+def _item_key(folder: str, item: Any) -> str:
+    return f"{folder}/{tokenize(item)}"
 
 
 def map_tasks(
