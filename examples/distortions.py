@@ -58,6 +58,7 @@ for standardize, suffix in ((False, ""), (True, ", standardized")):
 for model in models.values():
     model.fit(ds.images[train], labels[train])
 
+plt.style.use("petroff10")
 figure, panels = plt.subplots(1, 4, figsize=(11, 3.2), sharey=True, layout="constrained")
 for ax, (title, (distort, amounts)) in zip(panels, DISTORTIONS.items(), strict=True):
     table = pd.DataFrame(index=pd.Index(amounts, name=title), columns=list(models), dtype=float)
@@ -65,5 +66,5 @@ for ax, (title, (distort, amounts)) in zip(panels, DISTORTIONS.items(), strict=T
         images = distort(clean, amount)
         table.loc[amount] = [100 * model.score(images, labels[test]) for model in models.values()]
     print(table.round(1).to_string(), end="\n\n")
-    table.plot(ax=ax, style=["o-", "s-", "o--", "s--"], legend=ax is panels[0], ylabel="Rate (%)")
+    table.plot(ax=ax, style=["o-", "s-", "o--", "s--"], legend=ax is panels[-1], ylabel="Rate (%)")
 figure.savefig(arguments.out / "distortions.png", dpi=150)

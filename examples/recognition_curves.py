@@ -1,4 +1,4 @@
-"""Compare two subspaces and three classifiers, and draw the figure of the README."""
+"""Compare two subspaces and two classifiers, and draw the figure of the README."""
 
 import matplotlib.pyplot as plt
 from collection import command_line, open_images
@@ -8,7 +8,7 @@ import bigsubspace as bs
 arguments = command_line(__doc__)
 ds = open_images(arguments)
 
-result = bs.compare(ds.images, ds.label, classifiers=("centroid", "qda", "linear"))
+result = bs.compare(ds.images, ds.label)
 print(bs.summary(result))
 
 figure, ax = plt.subplots(figsize=(7, 3.8), layout="constrained")

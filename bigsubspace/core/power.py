@@ -117,6 +117,10 @@ class PowerMethod(KeepsRows):
         """The limit of the method itself."""
         return self.method.usable(counts, k)
 
+    def size(self, n: int, n_classes: int, k: int) -> int:
+        """The bytes of the rows, and of what the method keeps of their transforms."""
+        return super().size(n, n_classes, k) + self.method.size(n, n_classes, k)
+
     def fit(self, statistics: Rows, dimensions: np.ndarray) -> PowerRule:
         """The rule."""
         features, codes = statistics.stacked()

@@ -43,6 +43,8 @@ class YeoJohnson(Predicts, Classifier):
     array([0, 1, 2])
     """
 
+    classes_: np.ndarray
+
     def __init__(self, classifier: Any = "qda") -> None:
         self.classifier = classifier
 

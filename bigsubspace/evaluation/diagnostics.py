@@ -15,8 +15,10 @@ from bigsubspace.core.normality import (
     whitened,
 )
 from bigsubspace.engine.labels import Labels
+from bigsubspace.engine.sources import Source
 from bigsubspace.engine.survey import Survey
 from bigsubspace.engine.tables import Table
+from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import count_labels, image_source
 from bigsubspace.estimators.subspace import seed_of
 
@@ -51,7 +53,7 @@ def normality(scores: Any, labels: Any = None, *, random_state: Any = 0) -> pd.D
     >>> normality(load_iris().data[:50, :2]).royston_p.round(3).item()
     0.245
     """
-    table, census = labelled_table(image_source(scores), labels)
+    table, census = labelled_table(score_source(scores), labels)
     counts = np.zeros(1, int) if census is None else census.counts
     sample, _, _ = Survey(np.arange(len(counts)), MOST_ROWS, seed_of(random_state)).over(table)
     sets = [(OVERALL, len(table), sample.overall())]
@@ -61,7 +63,18 @@ def normality(scores: Any, labels: Any = None, *, random_state: Any = 0) -> pd.D
     return normality_table(sets)
 
 
-def labelled_table(source: Any, *labels: Any) -> tuple[Table, Labels | None]:
+def score_source(scores: Any) -> Source:
+    """Scores, checked, so that images are not taken for them."""
+    source = image_source(scores)
+    if len(source.row_shape) != 1:
+        raise InputError(
+            f"Scores must have shape (n, k), not {(len(source), *source.row_shape)}. Pass "
+            "model.transform(images)."
+        )
+    return source
+
+
+def labelled_table(source: Source, *labels: Any) -> tuple[Table, Labels | None]:
     """A table of `source` whose blocks carry the labels, if there are any, and their census."""
     table = Table.of(source)
     if any(column is None for column in labels):

@@ -1,5 +1,6 @@
 """The look that all figures share, and the one way that a user's text enters them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib import color_sequences
@@ -47,7 +48,7 @@ def printable(value: Any, limit: int = 28) -> str:
     return text if len(text) <= limit else f"{text[:head]}…{text[head + 1 - limit :]}"
 
 
-def legend(owner: Axes | Figure, entries: list[tuple[Artist, Any]], **options: Any) -> None:
+def legend(owner: Axes | Figure, entries: Sequence[tuple[Artist, Any]], **options: Any) -> None:
     """A legend of these artists and their names, as typed."""
     options = {"frameon": False, "fontsize": SMALL} | options
     made = owner.legend([artist for artist, _ in entries], [""] * len(entries), **options)

@@ -59,7 +59,7 @@ def recognition_curves(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         entries.append((line, line.get_label()))
     _count_along(ax)
     if entries:
-        legend(ax, entries, loc="lower right", handlelength=3.2, ncols=1 + len(entries) // 9)
+        legend(ax, entries, loc="best", handlelength=3.2, ncols=1 + len(entries) // 9)
     return ax
 
 
@@ -125,8 +125,9 @@ def confusion_matrix(
     names = [printable(name, 18) for name in shown.names]
     font = {"size": SMALL if c <= 25 else SMALL - 2, **VERBATIM}
     is_long = max(map(len, names)) * c > 60
-    slant = {"rotation": 45 if c <= 25 else 90, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(c), names, **font, **(slant | {"va": "center"} if is_long else {}))
+    slant: dict[str, Any] = {"rotation_mode": "anchor", "ha": "right", "va": "center"}
+    slant["rotation"] = 45 if c <= 25 else 90
+    ax.set_xticks(range(c), names, **font, **(slant if is_long else {}))
     ax.set_yticks(range(c), names, **font)
     ax.spines[:].set_visible(True)
     edges = np.arange(1, c) - 0.5

@@ -53,7 +53,7 @@ def recognition(result: xr.Dataset, ranked: list[Point]) -> Iterator[Exhibit]:
     floor = 100 * rates_at(result, ranked[len(ranked) * 2 // 3])[1]
     ceiling = 100 * float(result.upper.max())
     floor -= (ceiling - floor) / 2
-    has_detail = ceiling - floor < 0.7 * (ceiling - 100 * float(result.lower.min()))
+    has_detail = ceiling - floor < 0.6 * (ceiling - 100 * float(result.lower.min()))
     figure, panels = _panels(1 + has_detail, 3.6, None if has_detail else 6)
     for ax in panels:
         charts.recognition_curves(result, ax=ax)
@@ -76,7 +76,7 @@ def errors(result: xr.Dataset, best: Point, evidence: Evidence | None) -> Iterat
     yield _exhibit(figure, f"Confusion matrix of {point_text(best)}", caption)
     if evidence and evidence.has_pictures and len(evidence.mistakes):
         draw = partial(pictures.draw_mistakes, evidence.mistakes, evidence.mistaken)
-        caption = f"Made by {point_text(best)}, worst first. Look here for wrong labels."
+        caption = f"Made by {point_text(best)}, worst first, with true → predicted labels."
         yield _montage(draw, "The most confident mistakes", caption)
 
 
@@ -91,9 +91,7 @@ def subspaces(
         if shown.names and shown.others:
             caption += f" {len(shown.names)} of {len(shown.groups):,} classes are shown."
         yield _montage(draw, "Mean images", caption)
-    if not bases:
-        return
-    for basis in bases if bases[0].mean.ndim > 1 else ():
+    for basis in (basis for basis in bases if basis.mean.ndim > 1):
         caption = (
             "Red is positive and blue negative, and each image has its own scale. Below "
             f"each is its share of the {'variance' if basis.is_pca else 'between-class variance'}."
@@ -102,10 +100,11 @@ def subspaces(
             caption += " The channels lie side by side."
         draw = partial(pictures.basis_images, result, basis.name)
         yield _montage(draw, f"Basis images of {basis.name}", caption)
-    figure, panels = _titled_panels(bases, 2.7)
-    for ax, basis in zip(panels, bases, strict=True):
-        charts.cumulative_variance(result, basis.name, ax=ax)
-    yield _exhibit(figure, "Cumulative variance", "")
+    if several := [basis for basis in bases if len(basis.shares) > 1]:
+        figure, panels = _titled_panels(several, 2.7)
+        for ax, basis in zip(panels, several, strict=True):
+            charts.cumulative_variance(result, basis.name, ax=ax)
+        yield _exhibit(figure, "Cumulative variance", "")
     principal = next((basis for basis in bases if basis.is_pca), None)
     if evidence and evidence.has_pictures and principal:
         draw = partial(pictures.draw_reconstructions, principal, evidence.spaced, None)
@@ -127,7 +126,7 @@ def scores(bases: list[Basis], evidence: Evidence) -> Iterator[Exhibit]:
         yield _exhibit(figure, f"Scores in {basis.name}", caption)
     yield from _regions(bases, evidence)
     figure, panels = _titled_panels(bases, 3.4)
-    named = {}
+    named: dict[Any, Any] = {}
     for ax, basis in zip(panels, bases, strict=True):
         _, entries = scatters.draw_distances(evidence.scores[basis.name], evidence.sampled, ax)
         named |= {name: artist for artist, name in entries}
@@ -184,7 +183,7 @@ def _legend_below(figure: Figure, entries: scatters.Entries) -> None:
         longest = max(len(printable(name, 40)) for _, name in entries)
         columns = max(1, int(14 * figure.get_figwidth() / (longest + 6)))
         columns = ceil(len(entries) / ceil(len(entries) / columns))
-        options = {"markerscale": 1.8, "handletextpad": 0, "columnspacing": 0.8}
+        options = {"markerscale": 1.8, "handletextpad": 0.2, "columnspacing": 0.8}
         legend(figure, entries, loc="outside lower center", ncols=columns, **options)
 
 

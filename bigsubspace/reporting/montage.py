@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from bigsubspace.reporting.canvas import SMALL, VERBATIM, new_axes, printable
 
@@ -13,7 +15,7 @@ WIDTH = 8.0
 TALLEST = 1.5
 LINE = 1.3 * SMALL / 72
 GAP = 0.08
-CHARACTER = 0.58 * SMALL / 72
+LONGEST_LINE = 32
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def montage(tiles: list[Tile], columns: int, ax: Axes | None, fewest: int = 6) -
     size = (pitch * len(rows[0]), tops[-1])
 
     ax = ax or new_axes((size[0] + GAP, size[1] + GAP))
-    room = ax.get_position().size * ax.figure.bbox.size / ax.figure.dpi
+    room = np.multiply(ax.get_position().size, ax.figure.bbox.size) / ax.figure.dpi
     font = SMALL * min(1, 1.3 * min(room / size))
     for place, tile in enumerate(tiles):
         row, column = divmod(place, columns)
@@ -62,8 +64,17 @@ def montage(tiles: list[Tile], columns: int, ax: Axes | None, fewest: int = 6) -
         pixels, colors = tile.layers()
         extent = (middle - width / 2, middle + width / 2, top + height, top)
         ax.imshow(pixels, extent=extent, **colors)
-        text = "\n".join(printable(line, int(pitch / CHARACTER)) for line in tile.caption)
+        text = "\n".join(_shortened(line, pitch - GAP) for line in tile.caption)
         ax.text(middle, top + height + 0.03, text, ha="center", va="top", size=font, **VERBATIM)
     ax.set(xlim=(0, size[0]), ylim=(size[1], 0), aspect="equal")
     ax.set_axis_off()
     return ax
+
+
+def _shortened(line: Any, inches: float) -> str:
+    font = FontProperties(size=SMALL)
+    for limit in range(LONGEST_LINE, 3, -1):
+        text = printable(line, limit)
+        if text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] <= 72 * inches:
+            break
+    return text

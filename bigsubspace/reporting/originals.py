@@ -31,10 +31,13 @@ class Originals:
     ----------
     labels : tuple
         Their columns, end to end, or a None if they are not known.
+    labels_given : bool
+        Whether the user vouches for them. Those found by name may be another store's namesake.
     """
 
     images: Source
     labels: tuple[Any, ...]
+    labels_given: bool
     paths: Source | None
 
     def paths_of(self, rows: np.ndarray) -> list[str]:
@@ -47,12 +50,14 @@ class Originals:
     def table(self, result: xr.Dataset) -> tuple[Table, Labels | None]:
         """A table of the images, and the census of their labels, which must be the result's."""
         table, census = labelled_table(self.images, *self.labels)
-        if census is not None and not _agrees(result, census):
+        if census is None or _agrees(result, census):
+            return table, census
+        if self.labels_given:
             raise InputError(
                 "These labels are not those that were compared. Pass the same labels in the same "
                 "order."
             )
-        return table, census
+        return Table.of(self.images), None
 
 
 def worst_mistakes(result: xr.Dataset, point: Point) -> pd.DataFrame:
@@ -70,7 +75,7 @@ def find_originals(result: xr.Dataset, images: Any, labels: Any, paths: Any) -> 
     stores = _stores(result) if images is None else []
     if images is None:
         images = tuple(store.images for store in stores)
-    if labels is None:
+    if not (labels_given := labels is not None):
         labels = _columns(stores, result.attrs.get("label_columns", []))
     if paths is None:
         paths = _columns(stores, ["path"] * len(stores))
@@ -87,11 +92,11 @@ def find_originals(result: xr.Dataset, images: Any, labels: Any, paths: Any) -> 
         raise InputError(
             f"There are {len(source):,} images and {len(column):,} paths. Give one each."
         )
-    return Originals(source, _parts(labels), column)
+    return Originals(source, _parts(labels), labels_given, column)
 
 
 def _parts(given: Any) -> tuple[Any, ...]:
-    return given if isinstance(given, tuple) and np.ndim(given[0]) else (given,)
+    return given if isinstance(given, tuple) and given and np.ndim(given[0]) else (given,)
 
 
 def _columns(stores: list[xr.Dataset], names: list[str | None]) -> tuple[Any, ...] | None:

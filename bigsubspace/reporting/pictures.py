@@ -1,6 +1,6 @@
 """Figures made of images: basis images, means, reconstructions and mistakes."""
 
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from bigsubspace.core.statistics import Means
 from bigsubspace.engine.survey import Survey, fetch_rows
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_count, image_source, shape_text
-from bigsubspace.evaluation.diagnostics import labelled_table
+from bigsubspace.evaluation.diagnostics import OVERALL, labelled_table
 from bigsubspace.evaluation.queries import Point
 from bigsubspace.reporting.bases import Basis, basis_of
 from bigsubspace.reporting.canvas import new_axes
@@ -43,7 +43,7 @@ def basis_images(
     """
     basis, tiles = basis_of(source, subspace), []
     for at, image in enumerate(basis.images[: check_count("count", count)]):
-        # A discriminant has a few huge weights on pixels that hardly vary, which would pale the rest.
+        # A discriminant has a few huge weights on quiet pixels, which would pale the rest.
         peak = float(np.quantile(abs(image), 0.99) or abs(image).max() or 1)
         tiles.append(Tile(image, (f"{at + 1}: {basis.shares[at]:.1%}",), (-peak, peak), True))
     down, across = tiles[0].layers()[0].shape
@@ -64,7 +64,7 @@ def mean_images(
     """
     source = image_source(images)
     table, census = labelled_table(source, labels)
-    shown = Selection.named(census and census.classes, most_means(source.width), classes)
+    shown = Selection.named(census.classes if census else None, most_means(source.width), classes)
     _, means, _ = Survey(averaged=shown.groups).over(table)
     return draw_means(means, shown, source.row_shape, ax)
 
@@ -77,9 +77,10 @@ def most_means(n_pixels: int) -> int:
 def draw_means(means: Means, shown: Selection, shape: tuple[int, ...], ax: Axes | None) -> Axes:
     """`mean_images`, from the mean of each group."""
     images = np.vstack([means.mean, means.means[: len(shown.names)]]).reshape(-1, *shape)
-    names, limits = ["(all)", *shown.names], span(images)
+    names, limits = [OVERALL, *shown.names], span(images)
     tiles = [Tile(image, (name,), limits) for image, name in zip(images, names, strict=True)]
-    most = 11 if max(len(str(name)) for name in names) <= 11 else 7
+    is_thin, longest = shape[0] > 2 * prod(shape[1:2]), max(len(str(name)) for name in names)
+    most = 7 if longest > 10 else 14 if is_thin and longest <= 6 else 11
     return montage(tiles, ceil(len(tiles) / ceil(len(tiles) / most)), ax)
 
 
@@ -151,6 +152,8 @@ def mistakes(
 ) -> Axes:
     """The twelve mistakes that were made with most confidence. Only their chunks are read.
 
+    Below each are its true label, the predicted one after an arrow, and its path.
+
     Parameters
     ----------
     images, paths : arrays, optional
@@ -173,7 +176,7 @@ def draw_mistakes(worst: pd.DataFrame, images: np.ndarray, ax: Axes | None) -> A
         ax.set_axis_off()
         return ax
     tiles = [
-        Tile(image, (f"is {x.true}", f"taken for {x.predicted}", x.path), span(images))
+        Tile(image, (x.true, f"→ {x.predicted}", x.path), span(images))
         for x, image in zip(worst.itertuples(), images, strict=True)
     ]
     return montage(tiles, 6, ax)

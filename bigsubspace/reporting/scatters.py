@@ -16,8 +16,8 @@ from bigsubspace.core.normality import MOST_ROWS, whitened
 from bigsubspace.core.sampling import Sample
 from bigsubspace.engine.survey import Survey
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import check_count, image_source
-from bigsubspace.evaluation.diagnostics import labelled_table
+from bigsubspace.estimators.inputs import check_count
+from bigsubspace.evaluation.diagnostics import OVERALL, labelled_table, score_source
 from bigsubspace.reporting.canvas import COLORS, FAINT, chart, legend, style_of
 from bigsubspace.reporting.classes import Selection
 
@@ -61,7 +61,7 @@ def draw_scores(
 ) -> tuple[Axes, Entries]:
     """`score_pairs` of a sample, and what belongs in the legend."""
     titles = [*(f"Component {at}" for at in pair), "Density"]
-    ax = chart(ax, *titles[:2], grid=False)
+    ax = chart(ax, titles[0], titles[1], grid=False)
     sample, entries = sample.columns([at - 1 for at in pair]), []
     groups = _groups(shown)
     quota = MOST_POINTS // len(groups)
@@ -152,7 +152,8 @@ def draw_distances(sample: Sample, shown: Selection, ax: Axes | None) -> tuple[A
     """`chi_square` of a sample, and what belongs in the legend."""
     k = sample.values.shape[1]
     ax = chart(ax, f"Chi-square quantile, {k} d.f.", "Squared Mahalanobis distance")
-    sets = [("(all)", sample.overall(), {"color": "black", "marker": "o", "zorder": 2.5})]
+    black: dict[str, Any] = {"color": "black", "marker": "o", "zorder": 2.5}
+    sets = [(OVERALL, sample.overall(), black)]
     sets += [(name, sample.of_group(at), style_of(at)) for at, name in enumerate(shown.names)]
     entries: Entries = []
     for name, rows, style in sets:
@@ -172,21 +173,15 @@ def draw_distances(sample: Sample, shown: Selection, ax: Axes | None) -> tuple[A
 
 
 def _sampled(scores: Any, labels: Any, classes: Any) -> tuple[Sample, Selection]:
-    source = image_source(scores)
-    if len(source.row_shape) != 1:
-        raise InputError(
-            f"Scores must have shape (n, k), not {(len(source), *source.row_shape)}. Pass "
-            "model.transform(images)."
-        )
-    table, census = labelled_table(source, labels)
-    shown = Selection.named(census and census.classes, len(COLORS), classes)
+    table, census = labelled_table(score_source(scores), labels)
+    shown = Selection.named(census.classes if census else None, len(COLORS), classes)
     return Survey(shown.groups, MOST_ROWS).over(table)[0], shown
 
 
 def _groups(shown: Selection) -> list[tuple[Any, dict[str, Any]]]:
     """The name and style of each group."""
     if not shown.names:
-        return [("(all)", style_of(0))]
+        return [(OVERALL, style_of(0))]
     groups = [(name, style_of(at)) for at, name in enumerate(shown.names)]
     rest = (f"{shown.others:,} more", {"color": FAINT, "marker": ".", "zorder": 1})
     return [*groups, rest] if shown.others else groups

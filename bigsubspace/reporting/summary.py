@@ -56,11 +56,12 @@ def summary(result: xr.Dataset, dimension: int | None = None) -> Summary:
     result : xarray.Dataset
         From `compare`.
     dimension : int, optional
-        The k of the table. By default, the largest at which the most pairings are defined.
+        The k of the table. By default, the largest that all the subspaces reach, which with LDA
+        is usually one less than the number of classes.
     """
     check_result(result)
     if dimension is None:
-        defined = result.accuracy.notnull().sum(["subspace", "classifier"]).values
+        defined = result.accuracy.notnull().any("classifier").sum("subspace").values
         dimension = int(result.dimension.values[defined == defined.max()][-1])
     elif dimension not in result.indexes["dimension"]:
         raise InputError(
