@@ -10,12 +10,13 @@ from bigsubspace.cli.compare import compare, demo
 from bigsubspace.cli.exits import Commands
 from bigsubspace.cli.fit import fit
 from bigsubspace.cli.info import info
+from bigsubspace.cli.ingest import ingest
 from bigsubspace.cli.predict import predict, transform
 
 
 @click.group(
     cls=Commands,
-    commands=[demo, info, compare, fit, predict, transform],
+    commands=[demo, ingest, info, compare, fit, predict, transform],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="bigsubspace")

@@ -36,7 +36,8 @@ class Stratified:
     """Shuffles each class, lays the classes end to end, and deals the rows round the folds.
 
     A row's fold follows from its rank within its class, so no partition needs another's labels
-    and the result does not depend on where the partitions are cut.
+    and the result does not depend on where the partitions are cut. `seen` counts each class
+    in the rows before each of the `bounds`.
     """
 
     count: int
@@ -46,7 +47,7 @@ class Stratified:
 
     def __call__(self, start: int, codes: np.ndarray) -> np.ndarray:
         sizes, here = self.seen[-1], np.bincount(codes, minlength=self.seen.shape[1])
-        earlier = self.seen[np.searchsorted(self.bounds, start)] - here
+        earlier = self.seen[np.searchsorted(self.bounds, start)]
         ranks = np.empty(len(codes), np.int64)
         order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
         ranks[order] = np.arange(len(codes)) + np.repeat(earlier - (here.cumsum() - here), here)

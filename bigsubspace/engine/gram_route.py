@@ -13,7 +13,7 @@ from bigsubspace.core.gram import Combination, Gram
 from bigsubspace.core.krylov import complement
 from bigsubspace.core.statistics import ByteSums, Scatter
 from bigsubspace.core.subspaces import Subspace
-from bigsubspace.engine.partitions import SMALLEST_PARTITION_BYTES, Block, cut
+from bigsubspace.engine.partitions import SMALLEST_PARTITION_BYTES, Block, cut, fewer_for
 from bigsubspace.engine.sources import Source
 from bigsubspace.engine.tables import Table
 from bigsubspace.engine.tasks import join_in_tree, merge
@@ -34,7 +34,9 @@ def pixel_blocks(table: Table) -> int:
     resources, size = table.resources, table.images.nbytes // sweeps(table)
     most = min(resources.partition_bytes, resources.worker_memory // (16 * resources.threads))
     even = ceil(max(size / most, resources.partitions) / resources.slots) * resources.slots
-    return max(ceil(size / most), min(even, size // SMALLEST_PARTITION_BYTES), 1)
+    worthwhile = min(even, size // SMALLEST_PARTITION_BYTES)
+    wanted = fewer_for(worthwhile, size, 8 * len(table) ** 2, resources.slots)
+    return max(ceil(size / most), wanted, 1)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ def _transposed(table: Table) -> list[Table]:
     flat = images.flattened()
     if isinstance(flat, np.ndarray):
         pixels = Source(flat.T)
-        return [Table(pixels, resources, cut(pixels, resources), transposed=True)]
+        whole = Table(pixels, resources, cut(pixels, resources), transposed=True)
+        return [whole.for_partials(8 * len(table) ** 2)]
     bands, count = [], sweeps(table)
     for start, stop in pairwise((np.arange(count + 1) * images.width // count).tolist()):
         width = ceil((stop - start) / pixel_blocks(table))

@@ -50,7 +50,8 @@ class KrylovRoute:
         dtype = product_dtype(images.dtype, images.width)
         dtype = dtype if self.tol >= FINEST_SINGLE else np.dtype(float)
         step = partial(_sketch, block_size(k, images.width), dtype, *self._settings, self.seed)
-        samples, means, start = self.table.reduce("sketch", step) or []
+        table = self.table.for_partials(8 * block_size(k, images.width) * images.width)
+        samples, means, start = table.reduce("sketch", step) or []
         self._mean = means / samples
         while True:
             values, vectors = self.iteration.solve(start, k, dtype)
@@ -81,7 +82,8 @@ class KrylovRoute:
         is_first = self._trace is None
         axes, shift = axes.astype(dtype), self._mean.astype(dtype)
         multiplier = Multiplier(axes, shift, self.standardize, is_first)
-        sums = self.table.reduce("krylov", partial(_multiply, multiplier, self.fold))
+        table = self.table.for_partials(8 * axes.size)
+        sums = table.reduce("krylov", partial(_multiply, multiplier, self.fold))
         self._mean, trace, products = multiplier.centre(sums)
         if is_first:
             self._trace = finite_trace(np.array([[trace]]))

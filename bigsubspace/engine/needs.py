@@ -99,7 +99,7 @@ def covariance(job: Job, held: int, order: int | None = None) -> Need:
     size = 8 if order else 1 if is_exact else product_dtype(images.dtype, p).itemsize
     partial = 8 * p * (p + job.scatter_classes) * (held + 1 if job.folds else 1)
     scratch = _streaming(job.table) + 8 * p * (p + 3 * job.scatter_classes) + 6000 * p
-    scatter = _pass(job.table, partial, scratch, n * p * p / 2 / RATES[size])
+    scatter = _pass(job.table.for_partials(partial), partial, scratch, n * p * p / 2 / RATES[size])
     return scatter.then(_solving(job, p, held)).times(len(job.views))
 
 
@@ -133,7 +133,9 @@ def krylov(job: Job, k: int | None = None) -> Need:
     block = 8 * b * images.width
     rate = RATES[product_dtype(images.dtype, images.width).itemsize]
     seconds = 2 * n * images.width * b / rate
-    step = _pass(job.table, block, _streaming(job.table, b) + 2 * block, seconds)
+    step = _pass(
+        job.table.for_partials(block), block, _streaming(job.table, b) + 2 * block, seconds
+    )
     basis = Need(client=(2 * BASIS_BLOCKS + 10) * block + 32 * (BASIS_BLOCKS * b) ** 2)
     need = step.times(USUAL_KRYLOV_STEPS).then(basis)
     if job.has_lda:

@@ -16,6 +16,8 @@ SMALLEST_PARTITION_BYTES = 2**20
 # A partition's labels are held whole.
 MOST_PARTITION_ROWS = 2**20
 BLOCK_VALUES = 2**22
+# From this size, moving and merging partial results can cost more than making them.
+HEAVY_PARTIAL_BYTES = 2**26
 
 
 def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarray:
@@ -37,6 +39,16 @@ def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarr
     if count <= 1:
         return np.array([0, n])
     return np.unique(source.snap(np.arange(count + 1) * n // count))
+
+
+def fewer_for(count: int, nbytes: float, partial: float, slots: int) -> int:
+    """How many of `count` tasks to keep, where each must hand on a result of `partial` bytes."""
+    if partial < HEAVY_PARTIAL_BYTES:
+        return count
+    # A task should read four times what it hands on; an eighth, where threads would else be idle.
+    wanted = nbytes / (4 * partial)
+    busy = int(wanted // slots) * slots or min(slots, max(int(32 * wanted), 2))
+    return min(count, busy)
 
 
 def block_rows(width: int) -> int:

@@ -32,6 +32,7 @@ def scatter_by_group(
 ) -> list[ByteSums | Scatter | None]:
     """Scatter statistics for each of the `groups_of`, in one pass. None where one has no rows."""
     kind = PixelScatter(table.images.dtype, table.images.width, n_classes, standardize)
+    table = table.for_partials(8 * kind.width * (kind.width + n_classes) * (len(held) + 1))
     return table.reduce("scatter", partial(_scatter_by_group, kind, held))
 
 

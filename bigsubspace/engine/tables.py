@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Alias
 
-from bigsubspace.engine.partitions import Block, Coder, Partition, Stream, cut
+from bigsubspace.engine.partitions import Block, Coder, Partition, Stream, cut, fewer_for
 from bigsubspace.engine.resources import Resources, planning_resources
 from bigsubspace.engine.sources import Source
 from bigsubspace.engine.tasks import Tasks
@@ -54,6 +54,14 @@ class Table:
     def coded(self, coder: Coder, *columns: Source) -> "Table":
         """This table, with blocks that carry the numbers which `coder` makes of `columns`."""
         return replace(self, coder=coder, columns=columns)
+
+    def for_partials(self, size: float) -> "Table":
+        """This table with neighbouring partitions joined, if results of that size call for it."""
+        count = len(self.bounds) - 1
+        fewer = fewer_for(count, self.images.nbytes, size, self.resources.slots)
+        if self.images.in_graph or fewer == count:
+            return self
+        return replace(self, bounds=self.bounds[np.arange(fewer + 1) * count // fewer])
 
     def __len__(self) -> int:
         return int(self.bounds[-1])

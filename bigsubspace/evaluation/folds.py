@@ -55,7 +55,8 @@ def make_folds(table: Table, labels: Labels, cv: Any, groups: Any, seed: int) ->
             raise InputError(f"cv is {cv}, but {most:,} {what} make from 2 to {most:,} folds.")
         if grouped:
             return _whole_groups(table, labels, grouped, int(cv), seed)
-        rule = fold_rules.Stratified(int(cv), seed, table.bounds, labels.census.cumsum(axis=0))
+        seen = np.pad(labels.census.cumsum(axis=0), ((1, 0), (0, 0)))
+        rule = fold_rules.Stratified(int(cv), seed, table.bounds, seen)
         return Folds([Division(int(cv), rule)], f"{cv} stratified folds")
     if groups is not None:
         raise InputError("cv gives each image's fold already, so groups would go unused. Drop one.")

@@ -3,17 +3,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from conftest import require
 from numpy.testing import assert_array_equal
+from oracles import blobs
 
 import bigsubspace as bs
 from bigsubspace.engine.resources import Resources
 from bigsubspace.errors import ResourceError
-from conftest import require
-from oracles import blobs
 
 GIB = 2**30
 
@@ -144,3 +145,13 @@ def test_measured_peaks_stay_under_the_plan(peaks, process):
     assert {run["route"] for run in peaks.values()} == {"covariance", "gram", "krylov", "pixels"}
     over = {job: run for job, run in peaks.items() if run[process] > run[f"{process}_planned"]}
     assert not over
+
+
+def test_heavy_partial_results_get_fewer_tasks(monkeypatch):
+    images, labels = blobs(900, 40, 3)
+    with dask.config.set({"bigsubspace.partition-size": 1000}):
+        expected = bs.compare(images, labels, dimensions=[2])
+        monkeypatch.setattr("bigsubspace.engine.partitions.HEAVY_PARTIAL_BYTES", 1000)
+        found = bs.compare(images, labels, dimensions=[2])
+    assert found.plan["tasks"] < expected.plan["tasks"] - 60
+    xr.testing.assert_identical(found.drop_attrs(), expected.drop_attrs())
