@@ -1,6 +1,7 @@
 """Options that several commands share, each defined once, and the printing of their answers."""
 
 import json
+import logging
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -101,6 +102,10 @@ def cluster_options(command: Command) -> Command:
             if checkpoint and not arguments.get("dry_run"):
                 stack.enter_context(checkpoints.checkpoint(checkpoint))
             if scheduler:
+                # It logs tracebacks for a lost scheduler, which our own message covers.
+                log = logging.getLogger("distributed.client")
+                stack.callback(log.setLevel, log.level)
+                log.setLevel(logging.CRITICAL)
                 stack.enter_context(clusters.connect(scheduler))
             elif workers or memory_limit:
                 _start_workers(workers, memory_limit)

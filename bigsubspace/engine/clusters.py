@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import dask
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
@@ -20,6 +21,8 @@ from bigsubspace.errors import ClusterError
 
 # A terminal sends Ctrl-C to the workers too, and each would print a traceback.
 _LEAVE_CTRL_C_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# A standard-library function, which a process without bigsubspace can still unpickle.
+_VERSION_PROBE = (pkgutil.resolve_name, "bigsubspace:__version__")
 
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
@@ -38,16 +41,21 @@ def local_cluster(
     environment = dict(os.environ)
     # After an abrupt exit, multiprocessing's tracker frees our semaphores. It need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
-    with LocalCluster(
-        n_workers=workers or CPU_COUNT,
-        threads_per_worker=1,
-        memory_limit=memory_limit,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-        preload=[_LEAVE_CTRL_C_TO_THE_CLIENT],
-    ) as cluster:
+    # Otherwise Dask gives up a killed worker for good if its nanny is slow to replace it.
+    patience = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with (
+        patience,
+        LocalCluster(
+            n_workers=workers or CPU_COUNT,
+            threads_per_worker=1,
+            memory_limit=memory_limit,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+            preload=[_LEAVE_CTRL_C_TO_THE_CLIENT],
+        ) as cluster,
+    ):
         # Starting a worker leaves its thread limits in our environment, for any child to inherit.
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
@@ -78,9 +86,11 @@ def ready_workers(client: Client) -> dict[str, dict[str, Any]]:
     """What the scheduler knows of each worker, once one can work and all can run our tasks."""
     try:
         workers = _workers(client)
+        if client not in _checked:
+            _check_scheduler(client)
         if not any(map(_can_work, workers.values())):
             workers = _await_workers(client)
-        _check_versions(client, set(workers))
+        _check_workers(client, set(workers))
     except (CancelledError, OSError) as error:
         raise scheduler_lost() from error
     return workers
@@ -120,23 +130,28 @@ def _await_workers(client: Client) -> dict[str, dict[str, Any]]:
     return workers
 
 
-def _check_versions(client: Client, workers: set[str]) -> None:
-    # A standard-library function, which a process without bigsubspace can still unpickle.
-    probe = (pkgutil.resolve_name, "bigsubspace:__version__")
-    found: dict[str, Any] = {}
-    if client not in _checked:
-        try:
-            found["The scheduler"] = client.run_on_scheduler(*probe)
-        except (AttributeError, ImportError) as error:
-            found["The scheduler"] = error
-    if new := workers - _checked.get(client, set()):
-        answers = client.run(*probe, workers=list(new), on_error="return")
-        found |= {f"Worker {address}": answer for address, answer in answers.items()}
-    for process, version in found.items():
-        if version != __version__ and not isinstance(version, OSError):  # OSError: it has left
-            has = f"bigsubspace {version}" if isinstance(version, str) else "no bigsubspace"
-            raise ClusterError(
-                f"{process} has {has}, and this client has {__version__}. Install the same "
-                "version on the scheduler and on every worker."
-            )
+def _check_scheduler(client: Client) -> None:
+    try:
+        version = client.run_on_scheduler(*_VERSION_PROBE)
+    except (AttributeError, ImportError):
+        version = None
+    _check_version("The scheduler", version)
+    _checked[client] = set()
+
+
+def _check_workers(client: Client, workers: set[str]) -> None:
+    if new := workers - _checked[client]:
+        answers = client.run(*_VERSION_PROBE, workers=list(new), on_error="return")
+        for address, answer in answers.items():
+            if not isinstance(answer, OSError):  # It has left.
+                _check_version(f"Worker {address}", answer)
     _checked[client] = workers
+
+
+def _check_version(process: str, version: object) -> None:
+    if version != __version__:
+        has = f"bigsubspace {version}" if isinstance(version, str) else "no bigsubspace"
+        raise ClusterError(
+            f"{process} has {has}, and this client has {__version__}. Install the same version "
+            "on the scheduler and on every worker."
+        )

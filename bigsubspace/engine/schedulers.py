@@ -36,8 +36,8 @@ def run_graph(
         except KilledWorker as error:
             raise ClusterError(
                 f"Workers died {error.allowed_failures + 1} times in the same {name} task, most "
-                "often for lack of memory. Give each more, or where workers are often pre-empted "
-                "raise Dask's distributed.scheduler.allowed-failures."
+                "often for lack of memory; their logs say. Give each more, or where workers are "
+                "often pre-empted raise Dask's distributed.scheduler.allowed-failures."
             ) from error
         except (CancelledError, CommClosedError) as error:
             raise scheduler_lost() from error
