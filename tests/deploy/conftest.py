@@ -1,0 +1,22 @@
+"""The recipes run on the data, processes and servers of the failure tests."""
+
+import pytest
+
+from tests.deploy.hosts import Host
+from tests.failure.conftest import bucket, bytecode, processes, s3_server, store
+from tests.failure.jobs import output_arrays, run_here
+
+__all__ = ["bucket", "bytecode", "processes", "s3_server", "store"]
+
+
+@pytest.fixture
+def host(tmp_path, bytecode):
+    with Host(tmp_path, bytecode) as private:
+        yield private
+
+
+@pytest.fixture(scope="session")
+def accuracies(store):
+    """What `bigsubspace compare` finds in this process."""
+    run_here("compare", store, out := store.with_name("comparison"))
+    return output_arrays(out)["accuracy"]
