@@ -15,11 +15,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeAlias
 
-from ..errors import InputError
-from ..storage.arrays import unseen
-from ..storage.locations import Location
-from .pixels import BadImageError
-from .streams import STREAM_ERRORS, Stream, fingerprint, version_of
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.pixels import BadImageError
+from bigsubspace.ingestion.streams import STREAM_ERRORS, Stream, fingerprint, version_of
+from bigsubspace.storage.arrays import unseen
+from bigsubspace.storage.locations import Location
 
 MAX_MEMBER_BYTES = 2 << 30
 

@@ -27,10 +27,18 @@ from PIL import (
     WebPImagePlugin,
 )
 
-from ..errors import BigsubspaceError
-from .netpbm import netpbm_frames
-from .pixels import BadImageError, Frames, Picture, check_size, rgb_of_cmyk, split_alpha, upright
-from .tiff import tiff_frames
+from bigsubspace.errors import BigsubspaceError
+from bigsubspace.ingestion.netpbm import netpbm_frames
+from bigsubspace.ingestion.pixels import (
+    BadImageError,
+    Frames,
+    Picture,
+    check_size,
+    rgb_of_cmyk,
+    split_alpha,
+    upright,
+)
+from bigsubspace.ingestion.tiff import tiff_frames
 
 HEAD_BYTES = 64
 FORMATS = "PNG, JPEG, TIFF, PGM/PPM, BMP, GIF or WebP"

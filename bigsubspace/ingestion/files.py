@@ -9,13 +9,13 @@ from functools import partial
 from itertools import groupby
 from typing import Any, Self
 
-from ..engine.tasks import map_tasks
-from ..errors import InputError
-from .containers import Archive, Container, Entry, Opener, Tar
-from .decoding import HEAD_BYTES, looks_like_image, open_frames
-from .pixels import BadImageError, Picture
-from .rows import Rows
-from .streams import Stream
+from bigsubspace.engine.tasks import map_tasks
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.containers import Archive, Container, Entry, Opener, Tar
+from bigsubspace.ingestion.decoding import HEAD_BYTES, looks_like_image, open_frames
+from bigsubspace.ingestion.pixels import BadImageError, Picture
+from bigsubspace.ingestion.rows import Rows
+from bigsubspace.ingestion.streams import Stream
 
 # A file so named is meant as an image: if it cannot be read it is reported, not passed over.
 _IMAGE_NAME = re.compile(

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..engine.checkpoints import active_checkpoint
-from ..errors import InputError
-from ..storage.arrays import ShardedArray
-from ..storage.dataset import DATASET, open_columns
-from ..storage.drafts import Draft
-from ..storage.locations import Location, Url
-from ..storage.manifest import Manifest, read_mark
-from ..storage.publish import check_output
-from ..storage.shards import Layout
-from .filling import fill_images
-from .labelling import Columns
-from .recipes import Recipe, target_size
-from .rows import Faults, Preparation, Rows
-from .sources import Selection, Source, open_source
-from .stacks import StackRows
-from .streams import fingerprint
-from .targets import base_of, check_chunks, check_columns, declare, recipe_of
+from bigsubspace.engine.checkpoints import active_checkpoint
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.filling import fill_images
+from bigsubspace.ingestion.labelling import Columns
+from bigsubspace.ingestion.recipes import Recipe, target_size
+from bigsubspace.ingestion.rows import Faults, Preparation, Rows
+from bigsubspace.ingestion.sources import Selection, Source, open_source
+from bigsubspace.ingestion.stacks import StackRows
+from bigsubspace.ingestion.streams import fingerprint
+from bigsubspace.ingestion.targets import base_of, check_chunks, check_columns, declare, recipe_of
+from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.dataset import DATASET, open_columns
+from bigsubspace.storage.drafts import Draft
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.manifest import Manifest, read_mark
+from bigsubspace.storage.publish import check_output
+from bigsubspace.storage.shards import Layout
 
 if TYPE_CHECKING:
     import xarray as xr

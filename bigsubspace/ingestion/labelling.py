@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..errors import InputError
-from .tables import Table
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.tables import Table
 
 Columns = dict[str, np.ndarray]
 _NAMES_SHOWN = 20

@@ -7,7 +7,13 @@ from typing import IO
 
 import numpy as np
 
-from .pixels import BadImageError, Frames, Picture, check_size, stretched_to_bytes
+from bigsubspace.ingestion.pixels import (
+    BadImageError,
+    Frames,
+    Picture,
+    check_size,
+    stretched_to_bytes,
+)
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d++)"
 _HEADER = re.compile(rb"\s*+P([2356])" + 3 * _NUMBER + rb"\s")

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..errors import InputError
+from bigsubspace.errors import InputError
 
 MAX_PIXELS = 2**28
 

@@ -8,15 +8,15 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from ..engine.tasks import map_tasks
-from ..errors import InputError
-from ..storage.locations import Location, Url
-from .filling import Partition
-from .recipes import Recipe
-from .rows import Faults, Preparation, Rows
-from .sources import Selection, open_source
-from .stacks import StackRows
-from .streams import fingerprint
+from bigsubspace.engine.tasks import map_tasks
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.filling import Partition
+from bigsubspace.ingestion.recipes import Recipe
+from bigsubspace.ingestion.rows import Faults, Preparation, Rows
+from bigsubspace.ingestion.sources import Selection, open_source
+from bigsubspace.ingestion.stacks import StackRows
+from bigsubspace.ingestion.streams import fingerprint
+from bigsubspace.storage.locations import Location, Url
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from ..errors import InputError
-from .pixels import BadImageError, Picture
-from .recipes import Recipe
-from .streams import Stream
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.pixels import BadImageError, Picture
+from bigsubspace.ingestion.recipes import Recipe
+from bigsubspace.ingestion.streams import Stream
 
 Faults = dict[int, str]
 

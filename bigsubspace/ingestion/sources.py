@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..storage.locations import Location
-from . import labelling
-from .containers import Container, Entry, Folder, Tar, Zip
-from .decoding import FORMATS, looks_like_image
-from .files import FileRows, printable, survey
-from .labelling import Columns
-from .rows import Rows
-from .stacks import FlatArray, StackRows, is_flat_array
-from .streams import Stream, version_of
-from .tables import read_table
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion import labelling
+from bigsubspace.ingestion.containers import Container, Entry, Folder, Tar, Zip
+from bigsubspace.ingestion.decoding import FORMATS, looks_like_image
+from bigsubspace.ingestion.files import FileRows, printable, survey
+from bigsubspace.ingestion.labelling import Columns
+from bigsubspace.ingestion.rows import Rows
+from bigsubspace.ingestion.stacks import FlatArray, StackRows, is_flat_array
+from bigsubspace.ingestion.streams import Stream, version_of
+from bigsubspace.ingestion.tables import read_table
+from bigsubspace.storage.locations import Location
 
 _HEAD_BYTES = 512
 _ZARR_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
@@ -155,7 +155,9 @@ def _file_source(
 
 
 def _zarr_source(location: Location, selection: Selection) -> Source:
-    from .zarr_sources import open_stack  # Importing zarr takes longer than many an ingest.
+    from bigsubspace.ingestion.zarr_sources import (
+        open_stack,  # Importing zarr takes longer than many an ingest.
+    )
 
     _refuse_options(location, selection, "include", "exclude")
     rows, columns, attributes = open_stack(location, selection.array, selection.sample_axis)

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import InputError
-from ..storage.arrays import StoredArray
-from ..storage.locations import Location
-from ..storage.values import storable
-from .pixels import Picture
-from .recipes import Recipe
-from .rows import Rows
-from .streams import Stream, fingerprint, version_of
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.pixels import Picture
+from bigsubspace.ingestion.recipes import Recipe
+from bigsubspace.ingestion.rows import Rows
+from bigsubspace.ingestion.streams import Stream, fingerprint, version_of
+from bigsubspace.storage.arrays import StoredArray
+from bigsubspace.storage.locations import Location
+from bigsubspace.storage.values import storable
 
 NPY_MAGIC = b"\x93NUMPY"
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

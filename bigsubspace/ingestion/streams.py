@@ -11,9 +11,9 @@ from typing import IO, Any
 
 from fsspec.compression import compr
 
-from ..errors import InputError
-from ..storage.arrays import unseen
-from ..storage.locations import Location
+from bigsubspace.errors import InputError
+from bigsubspace.storage.arrays import unseen
+from bigsubspace.storage.locations import Location
 
 EXPANSION_RATIO = 200
 EXPANSION_FLOOR = 4 << 30

@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InputError
-from ..storage.locations import Location
+from bigsubspace.errors import InputError
+from bigsubspace.storage.locations import Location
 
 _DELIMITERS = ",;\t|"
 _KNOWN_COLUMNS = ("path", "label")

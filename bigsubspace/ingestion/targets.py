@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..storage.dataset import DATASET
-from ..storage.drafts import ArrayWriter, Draft
-from ..storage.locations import Location
-from ..storage.manifest import Manifest
-from ..storage.shards import Layout
+from bigsubspace.errors import InputError
+from bigsubspace.storage.dataset import DATASET
+from bigsubspace.storage.drafts import ArrayWriter, Draft
+from bigsubspace.storage.locations import Location
+from bigsubspace.storage.manifest import Manifest
+from bigsubspace.storage.shards import Layout
 
 IMAGE_DIMS = {2: ("feature",), 3: ("y", "x"), 4: ("y", "x", "channel")}
 

@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from .pixels import (
+from bigsubspace.ingestion.pixels import (
     BadImageError,
     Frames,
     Picture,

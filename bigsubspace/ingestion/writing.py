@@ -9,15 +9,22 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
-from ..engine.tasks import compute
-from ..errors import InputError
-from ..storage.arrays import StoredArray
-from ..storage.dataset import DATASET, open_columns
-from ..storage.drafts import ArrayWriter, Draft
-from ..storage.locations import Location, Url
-from ..storage.shards import Layout
-from ..storage.values import storable, storable_dtype
-from .targets import base_of, check_chunks, check_columns, check_images, declare, recipe_of
+from bigsubspace.engine.tasks import compute
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.targets import (
+    base_of,
+    check_chunks,
+    check_columns,
+    check_images,
+    declare,
+    recipe_of,
+)
+from bigsubspace.storage.arrays import StoredArray
+from bigsubspace.storage.dataset import DATASET, open_columns
+from bigsubspace.storage.drafts import ArrayWriter, Draft
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.shards import Layout
+from bigsubspace.storage.values import storable, storable_dtype
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import zarr
 
-from ..errors import InputError
-from ..storage.arrays import StoredArray
-from ..storage.locations import Location, redact
-from ..storage.values import storable
-from .stacks import StackRows
+from bigsubspace.errors import InputError
+from bigsubspace.ingestion.stacks import StackRows
+from bigsubspace.storage.arrays import StoredArray
+from bigsubspace.storage.locations import Location, redact
+from bigsubspace.storage.values import storable
 
 
 def open_stack(

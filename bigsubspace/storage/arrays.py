@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import BigsubspaceError, StoreError
-from .locations import Location
-from .manifest import Manifest, read_mark
-from .shards import DamagedShardError, Layout, stamp_of
+from bigsubspace.errors import BigsubspaceError, StoreError
+from bigsubspace.storage.locations import Location
+from bigsubspace.storage.manifest import Manifest, read_mark
+from bigsubspace.storage.shards import DamagedShardError, Layout, stamp_of
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -45,7 +45,7 @@ class StoredArray(ABC):
     @staticmethod
     def of(array: "zarr.Array") -> "StoredArray":
         """Wrap an open Zarr array. One of ours keeps its identity and all of its checks."""
-        from .foreign import wrap
+        from bigsubspace.storage.foreign import wrap
 
         return wrap(array)
 

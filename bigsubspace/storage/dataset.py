@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from ..errors import StoreError
-from .arrays import ShardedArray
-from .locations import Location, Url
-from .manifest import DOCUMENT, FORMAT_VERSION, Manifest
+from bigsubspace.errors import StoreError
+from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.manifest import DOCUMENT, FORMAT_VERSION, Manifest
 
 if TYPE_CHECKING:
     import xarray as xr

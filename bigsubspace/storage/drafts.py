@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BigsubspaceError, InputError, StoreError
-from .arrays import ShardedArray
-from .locations import PARTIAL_SUFFIX, Location
-from .manifest import DOCUMENT, Manifest, mark_incomplete, read_mark
-from .publish import check_output
-from .shards import Layout, stamp_of
+from bigsubspace.errors import BigsubspaceError, InputError, StoreError
+from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.locations import PARTIAL_SUFFIX, Location
+from bigsubspace.storage.manifest import DOCUMENT, Manifest, mark_incomplete, read_mark
+from bigsubspace.storage.publish import check_output
+from bigsubspace.storage.shards import Layout, stamp_of
 
 PENDING = ".pending"
 _CLAIM = f"{PENDING}/claim.json"

@@ -8,10 +8,10 @@ import zarr
 from zarr.abc.store import RangeByteRequest, Store
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
-from ..errors import BigsubspaceError, StoreError
-from .arrays import ShardedArray, StoredArray, unseen
-from .locations import Location, redact, retried
-from .manifest import AlteredManifestError, Manifest, read_mark
+from bigsubspace.errors import BigsubspaceError, StoreError
+from bigsubspace.storage.arrays import ShardedArray, StoredArray, unseen
+from bigsubspace.storage.locations import Location, redact, retried
+from bigsubspace.storage.manifest import AlteredManifestError, Manifest, read_mark
 
 _BLOSC_LENGTH = slice(12, 16)
 

@@ -17,7 +17,7 @@ from typing import IO, Any, TypeAlias, TypeVar
 import fsspec
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
-from ..errors import BigsubspaceError, InputError, StoreError
+from bigsubspace.errors import BigsubspaceError, InputError, StoreError
 
 T = TypeVar("T")
 Url: TypeAlias = "str | os.PathLike[str] | Location"

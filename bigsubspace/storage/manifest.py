@@ -10,8 +10,8 @@ from typing import Any
 
 import google_crc32c
 
-from ..errors import InputError, StoreError
-from .locations import Location
+from bigsubspace.errors import InputError, StoreError
+from bigsubspace.storage.locations import Location
 
 FORMAT_VERSION = 1
 DOCUMENT = "zarr.json"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
 
-from ..errors import OutputExistsError
-from .locations import PARTIAL_SUFFIX, Location, Url
-from .manifest import read_mark
+from bigsubspace.errors import OutputExistsError
+from bigsubspace.storage.locations import PARTIAL_SUFFIX, Location, Url
+from bigsubspace.storage.manifest import read_mark
 
 if TYPE_CHECKING:
     import pandas as pd

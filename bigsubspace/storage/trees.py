@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError
-from .arrays import ShardedArray
-from .drafts import Draft
-from .locations import Location, Url
-from .manifest import MARK, Manifest
-from .shards import Layout
-from .values import storable
+from bigsubspace.errors import InputError
+from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.drafts import Draft
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.manifest import MARK, Manifest
+from bigsubspace.storage.shards import Layout
+from bigsubspace.storage.values import storable
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import InputError
+from bigsubspace.errors import InputError
 
 
 def storable_dtype(name: str, dtype: np.dtype) -> np.dtype:
