@@ -54,8 +54,8 @@ def measure_here(n, workers):
         f"{dataset.images.nbytes / 1e9:.1f} GB",
         str(workers),
         f"{seconds:.1f} s",
-        f"{peak / 1e6:.0f} MB of {result.plan['worker_memory'] / 1e6:.0f}",
-        f"{peak_bytes() / 1e6:.0f} MB of {result.plan['client_memory'] / 1e6:.0f}",
+        f"{peak / 1e6:.0f} MB, plan {result.plan['worker_memory'] / 1e6:.0f}",
+        f"{peak_bytes() / 1e6:.0f} MB, plan {result.plan['client_memory'] / 1e6:.0f}",
         f"{spill:.0f} B",
         f"{result.accuracy.max().item():.4f}",
     ]
@@ -65,9 +65,7 @@ def measure_here(n, workers):
 def main():
     for n, _ in RUNS:
         store(n)
-    print(
-        "| images | pixels | workers | time | worker peak, of plan | client peak, of plan | spilled | best accuracy |"
-    )
+    print("| images | pixels | workers | time | worker peak | client peak | spilled | accuracy |")
     print("|--:|--:|--:|--:|--:|--:|--:|--:|", flush=True)
     for run in RUNS:
         command = [sys.executable, "-m", "benchmarks.scaling", *map(str, run)]

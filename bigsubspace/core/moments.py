@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigsubspace.core.pixels import standardized
-
-# Columns converted at a time, so that each run is multiplied while it is still in the cache.
-RUN_VALUES = 2**17
+from bigsubspace.core.pixels import standardized, tiles
 
 
 @dataclass(frozen=True)
@@ -28,21 +25,18 @@ class Multiplier:
 
     def add(self, sums: list, pixels: np.ndarray) -> None:
         """Take in a block."""
-        dtype = self.axes.dtype
-        if self.standardize:
-            pixels = standardized(pixels, dtype)
-        step = max(RUN_VALUES // len(pixels), 64)
-        runs = [slice(start, start + step) for start in range(0, pixels.shape[1], step)]
-        scores = np.zeros((len(self.axes) + 1, len(pixels)), dtype)
-        scores[-1] = 1
-        for run in runs:
-            rows = self._shifted(pixels, run)
-            scores[:-1] += self.axes[:, run] @ rows.T
+        rows = np.empty(pixels.shape, self.axes.dtype)
+        for tile in tiles(*pixels.shape):
+            rows[tile] = (
+                standardized(pixels[tile], rows.dtype) if self.standardize else pixels[tile]
+            )
+            rows[tile] -= self.shift
             if self.wants_squares:
-                sums[1] += float(np.vecdot(rows, rows).sum(dtype=float))
-        for run in runs:
-            sums[2][:, run] += scores @ self._shifted(pixels, run)
-        sums[0] += len(pixels)
+                sums[1] += float(np.vecdot(rows[tile], rows[tile]).sum(dtype=float))
+        scores = np.ones((len(rows), len(self.axes) + 1), rows.dtype)
+        np.matmul(rows, self.axes.T, out=scores[:, :-1])
+        sums[2] += scores.T @ rows
+        sums[0] += len(rows)
 
     def centre(self, sums: list) -> tuple[np.ndarray, float, np.ndarray]:
         """The mean, the trace of St, and Q St."""
@@ -50,11 +44,6 @@ class Multiplier:
         excess = products[-1] / n
         centred = products[:-1] - np.outer(n * (self.axes @ excess), excess)
         return self.shift + excess, squares - n * float(excess @ excess), centred
-
-    def _shifted(self, pixels: np.ndarray, run: slice) -> np.ndarray:
-        rows = pixels[:, run].astype(self.axes.dtype)
-        rows -= self.shift[run]
-        return rows
 
 
 def sketch(rows: np.ndarray, count: int, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:

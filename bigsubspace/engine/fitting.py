@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from bigsubspace.core.pca import PCAProblem
+from bigsubspace.core.pixel_sums import ByteSums
 from bigsubspace.core.pixels import as_features, reciprocal
-from bigsubspace.core.statistics import ByteSums, Means, Scatter
+from bigsubspace.core.statistics import Means, Scatter
 from bigsubspace.core.subspaces import Projection, Subspace
 from bigsubspace.engine.gram_route import GramRoute, in_pixels
 from bigsubspace.engine.jobs import Job, Problem

@@ -11,7 +11,8 @@ import numpy as np
 from bigsubspace.core.eigen import fix_signs
 from bigsubspace.core.gram import Combination, Gram
 from bigsubspace.core.krylov import complement
-from bigsubspace.core.statistics import ByteSums, Scatter
+from bigsubspace.core.pixel_sums import ByteSums
+from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.subspaces import Subspace
 from bigsubspace.engine.partitions import SMALLEST_PARTITION_BYTES, Block, cut, fewer_for
 from bigsubspace.engine.sources import Source

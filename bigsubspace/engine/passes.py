@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from bigsubspace.core.pixel_sums import ByteSums, PixelScatter
 from bigsubspace.core.rules import Accumulator
-from bigsubspace.core.statistics import ByteSums, PixelScatter, Scatter
+from bigsubspace.core.statistics import Scatter
 from bigsubspace.engine.partitions import Block
 from bigsubspace.engine.tables import Table
 

@@ -10,7 +10,8 @@ from typing import Any
 from sklearn.base import BaseEstimator
 
 import bigsubspace
-from bigsubspace.core.statistics import ByteSums, Scatter
+from bigsubspace.core.pixel_sums import ByteSums
+from bigsubspace.core.statistics import Scatter
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.estimators.base import Estimator
 from bigsubspace.storage.trees import load_tree, save_tree

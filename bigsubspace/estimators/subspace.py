@@ -10,7 +10,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bigsubspace.core.statistics import ByteSums, Scatter, joined
+from bigsubspace.core.pixel_sums import ByteSums, joined
+from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.subspaces import Projection, Reconstruction, reconstruction_error
 from bigsubspace.engine.fitting import Fit, fit_subspace, fit_sums, pixel_sums
 from bigsubspace.engine.jobs import Job, Problem

@@ -12,12 +12,12 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import blobs
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bigsubspace as bs
 from bigsubspace.engine.sources import Source
 from bigsubspace.engine.tables import Table
+from tests.oracles import blobs
 
 SMALL_PARTITIONS = {"bigsubspace.partition-size": 1500}
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +9,15 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from conftest import require
 from numpy.testing import assert_array_equal
-from oracles import blobs
 
 import bigsubspace as bs
 from bigsubspace.engine.resources import Resources
 from bigsubspace.errors import ResourceError
+from bigsubspace.storage.arrays import ShardedArray, stored_behind
+from bigsubspace.storage.shards import Layout
+from tests.conftest import require
+from tests.oracles import blobs
 
 GIB = 2**30
 
@@ -155,3 +158,27 @@ def test_heavy_partial_results_get_fewer_tasks(monkeypatch):
         found = bs.compare(images, labels, dimensions=[2])
     assert found.plan["tasks"] < expected.plan["tasks"] - 60
     xr.testing.assert_identical(found.drop_attrs(), expected.drop_attrs())
+
+
+def test_graphs_stay_small_at_a_hundred_million_rows(allow, tmp_path):
+    class Stop(Exception):
+        pass
+
+    def measure(graph, keys, **options):
+        sizes.append(len(pickle.dumps(graph)))
+        if len(sizes) == 3:
+            raise Stop
+        return [
+            (np.arange(2), np.full(2, 10**5)) if len(sizes) == 1 else np.ones((7, 2), int)
+        ] * len(keys)
+
+    def enlarged(array):
+        stored = stored_behind(array.data)
+        layout = Layout.choose((10**8, *stored.shape[1:]), stored.dtype)
+        return ShardedArray(stored.root, stored.name, layout, stored.origin, "none")
+
+    allow(2 * GIB)
+    small, sizes = bs.write_dataset(tmp_path / "x", np.zeros((2, 28, 28), "u1"), label=[0, 1]), []
+    with dask.config.set(scheduler=measure), pytest.raises(Stop):
+        bs.compare(enlarged(small.images), enlarged(small.label))
+    assert max(sizes) < 200_000, "the census, the fold counts and the scatter pass"

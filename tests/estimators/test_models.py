@@ -15,7 +15,7 @@ from sklearn.svm import SVC
 import bigsubspace as bs
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
 from bigsubspace.storage.trees import save_tree
-from oracles import flat
+from tests.oracles import flat
 
 NAMES = np.array(["zero", "1", "2", "three", "4", "5", "6", "7", "8", "<b>9</b>"])
 

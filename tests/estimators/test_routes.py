@@ -8,10 +8,10 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsubspace as bs
-import oracles
 from bigsubspace.core.eigen import leading_eigenpairs
 from bigsubspace.errors import ConvergenceError, InputError
-from oracles import blobs, flat
+from tests import oracles
+from tests.oracles import blobs, flat
 
 ROUTES = ["covariance", "gram", "krylov"]
 SHAPES = {"tall": (500, 150), "wide": (90, 300)}

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import bigsubspace as bs
-from oracles import blobs, flat
+from tests.oracles import blobs, flat
 
 
 @pytest.mark.parametrize(

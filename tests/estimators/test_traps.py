@@ -9,9 +9,9 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.exceptions import NotFittedError
 
 import bigsubspace as bs
-import oracles
 from bigsubspace.errors import InputError
-from oracles import blobs, flat
+from tests import oracles
+from tests.oracles import blobs, flat
 
 ROUTES = ["covariance", "gram", "krylov"]
 

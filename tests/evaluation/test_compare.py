@@ -14,10 +14,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 import bigsubspace as bs
-import oracles
 from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import ShardedArray
-from oracles import blobs, flat, splits_of
+from tests import oracles
+from tests.oracles import blobs, flat, splits_of
 
 RULES = ["centroid", "qda", "linear", "knn"]
 

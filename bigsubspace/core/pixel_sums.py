@@ -1,0 +1,107 @@
+"""Scatter statistics of whole images: exact integer sums, wherever the pixels allow."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bigsubspace.core.pixels import product_dtype, reciprocal, standardized
+from bigsubspace.core.products import BYTE_CENTRE, add_cross_product
+from bigsubspace.core.statistics import Scatter, class_sums
+from bigsubspace.errors import InputError
+
+
+@dataclass
+class ByteSums:
+    """Integer sums of 8-bit rows, the same to the last bit in any order. They hold 10^11 rows.
+
+    `sums` are of the rows as they are, and the lower triangle of `cross` is of the rows less
+    `BYTE_CENTRE`.
+    """
+
+    counts: np.ndarray
+    sums: np.ndarray
+    cross: np.ndarray
+
+    @classmethod
+    def empty(cls, n_classes: int, width: int) -> Self:
+        """The sums of no rows."""
+        counts = np.zeros(n_classes, np.int64)
+        return cls(counts, np.zeros((n_classes, width)), np.zeros((width, width)))
+
+    def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
+        """Take in 8-bit rows and their class numbers."""
+        self.counts += np.bincount(codes, minlength=len(self.counts))
+        self.sums += class_sums(rows, codes, len(self.counts))
+        add_cross_product(self.cross, rows)
+
+    def __add__(self, other: "ByteSums") -> "ByteSums":
+        return ByteSums(
+            self.counts + other.counts, self.sums + other.sums, self.cross + other.cross
+        )
+
+    def scatter(self) -> Scatter:
+        """Centre the sums. Only because they are exact may that be done by subtraction."""
+        n, total = self.counts.sum(), self.sums.sum(axis=0)
+        weights = reciprocal(self.counts)[:, None]
+        # Moving the origin to the whole numbers nearest the mean keeps every term an integer,
+        # and leaves only small ones for the one step that rounds.
+        origin = np.rint(total / max(n, 1))
+        step, old = origin - BYTE_CENTRE, total - n * BYTE_CENTRE
+        sums = self.sums - self.counts[:, None] * origin
+        within = np.stack([step, n * step - old], axis=1) @ np.stack([-old, step])
+        within += self.cross
+        within -= np.dot(sums.T, sums * weights)
+        for start in range(0, len(within), 256):  # Mirror the lower triangle, a strip at a time.
+            stop = start + 256
+            corner = np.tril(within[start:stop, start:stop])
+            within[start:stop, start:stop] = corner + np.tril(corner, -1).T
+            within[start:stop, stop:] = within[stop:, start:stop].T
+        return Scatter(self.counts, self.sums * weights, within)
+
+
+def joined(
+    first: ByteSums | Scatter, its_classes: np.ndarray, second: ByteSums | Scatter, more: np.ndarray
+) -> tuple[Any, np.ndarray]:
+    """The merge of statistics that number different classes, and the classes of the result."""
+    if (its_classes.dtype.kind in "biuf") != (more.dtype.kind in "biuf"):
+        raise InputError("The labels of one batch are numbers and of another text. Use one type.")
+    classes = np.union1d(its_classes, more)
+    if type(first) is not type(second):
+        first, second = first.scatter(), second.scatter()
+
+    def renumbered(statistics: Any, own: np.ndarray) -> Any:
+        by_class = {}
+        for name in ("counts", "sums" if isinstance(statistics, ByteSums) else "means"):
+            values = getattr(statistics, name)
+            by_class[name] = np.zeros((len(classes), *values.shape[1:]), values.dtype)
+            by_class[name][np.searchsorted(classes, own)] = values
+        return replace(statistics, **by_class)
+
+    return renumbered(first, its_classes) + renumbered(second, more), classes
+
+
+@dataclass(frozen=True)
+class PixelScatter:
+    """How the pixels of a collection become scatter statistics: exactly, wherever they can."""
+
+    stored: np.dtype
+    width: int
+    n_classes: int
+    standardize: bool
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the sums are integers."""
+        return self.stored == np.uint8 and not self.standardize
+
+    def empty(self) -> ByteSums | Scatter:
+        """A new accumulator."""
+        return (ByteSums if self.is_exact else Scatter).empty(self.n_classes, self.width)
+
+    def rows(self, pixels: np.ndarray) -> np.ndarray:
+        """A block as that accumulator takes it."""
+        if self.is_exact:
+            return pixels
+        dtype = product_dtype(self.stored, self.width)
+        return standardized(pixels, dtype) if self.standardize else pixels.astype(dtype, copy=False)
