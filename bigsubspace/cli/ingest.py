@@ -47,6 +47,7 @@ from bigsubspace.cli.options import cluster_options, emit, force_option, json_op
     multiple=True,
     help="The name or number of an array's axis along which its images lie.",
 )
+@click.option("--sparse", is_flag=True, help="Take the absent chunks of a Zarr array for blank.")
 @click.option("--skip-bad", is_flag=True, help="Leave out damaged images, and list them.")
 @click.option("--append", is_flag=True, help="Add to STORE, by its own recipe.")
 @cluster_options

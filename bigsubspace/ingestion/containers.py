@@ -40,9 +40,12 @@ Opener: TypeAlias = Callable[[Entry], IO[bytes]]
 
 @dataclass(frozen=True)
 class Folder:
+    """A local or remote tree of files."""
+
     location: Location
 
     def entries(self) -> list[Entry]:
+        """Every file, at any depth."""
         if self.location.is_local:
             return list(self._walk("", frozenset()))
         files = self.location.files().items()
@@ -78,6 +81,7 @@ class Folder:
 
     @contextmanager
     def opener(self) -> Iterator[Opener]:
+        """A function that opens any entry."""
         yield self._open
 
     def _open(self, entry: Entry) -> IO[bytes]:
@@ -105,6 +109,7 @@ class Archive(ABC):
     stream: Stream
 
     def entries(self) -> list[Entry]:
+        """Every file, unless together they expand past the limit."""
         entries: dict[str, Entry] = {}
         total, limit = 0, self.stream.limit()
         with self.stream.open() as file:
@@ -121,10 +126,13 @@ class Archive(ABC):
         return list(entries.values())
 
     def version(self, entries: Iterable[Entry]) -> str:
+        """Changes when the archive, or the choice of its files, does."""
         return fingerprint(self.stream.version(), list(entries))
 
     @contextmanager
     def opener(self) -> Iterator[Opener]:
+        """A function that opens any entry, while the archive is held open."""
+
         def open_member(entry: Entry) -> IO[bytes]:
             if entry.place is None:
                 raise BadImageError("is a link that leads out of the archive")
@@ -146,9 +154,16 @@ class Archive(ABC):
 
 
 class Zip(Archive):
+    """A zip file, whose members are read by offset and checked by their CRC."""
+
     def _members(self, file: IO[bytes]) -> Iterator[tuple[str, int, Any]]:
         try:
-            members = zipfile.ZipFile(file).infolist()
+            members = zipfile.ZipFile(file, metadata_encoding="utf-8").infolist()
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"{self.stream.location} has the file name {error.object!r}, which is not UTF-8. "
+                "Unpack it, and ingest the folder."
+            ) from None
         except _ZIP_ERRORS as error:
             raise self.stream.damaged(error) from None
         for member in members:
@@ -171,6 +186,8 @@ class Zip(Archive):
 
 
 class Tar(Archive):
+    """A tar file. A link stands for the member that it names."""
+
     def _members(self, file: IO[bytes]) -> Iterator[tuple[str, int, Any]]:
         files, links = {}, []
         with tarfile.open(fileobj=file, mode="r:") as tar:

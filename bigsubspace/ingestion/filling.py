@@ -34,7 +34,6 @@ def fill_images(draft: Draft, rows: Rows, preparation: Preparation, chunks: int 
         stored = (preparation.recorded or recipe).to_json() if len(shape) > 1 else None
         return declare(draft, "images", (count, *shape), dtype, chunks=chunks, recipe=stored)
 
-    rows = _seekable(draft, rows)
     if not preparation.skip_bad:
         return _prepare_into(images(len(rows)), rows, preparation)
     # Where an image belongs depends on how many before it are bad, which only decoding tells.
@@ -47,7 +46,7 @@ def fill_images(draft: Draft, rows: Rows, preparation: Preparation, chunks: int 
     return faults
 
 
-def _seekable(draft: Draft, rows: Rows) -> Rows:
+def seekable(draft: Draft, rows: Rows) -> Rows:
     """Unpack a compressed source once, or each task would decompress all that precedes its part."""
     if rows.stream is None or rows.stream.compression is None:
         return rows

@@ -10,15 +10,15 @@ import numpy as np
 
 from bigsubspace.engine.checkpoints import active_checkpoint
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.filling import fill_images
+from bigsubspace.ingestion.filling import fill_images, seekable
 from bigsubspace.ingestion.labelling import Columns
 from bigsubspace.ingestion.recipes import Recipe, target_size
+from bigsubspace.ingestion.repeats import refuse_repeats, stored_paths
 from bigsubspace.ingestion.rows import Faults, Preparation, Rows
 from bigsubspace.ingestion.sources import Selection, Source, open_source
 from bigsubspace.ingestion.stacks import StackRows
 from bigsubspace.ingestion.streams import fingerprint
 from bigsubspace.ingestion.targets import base_of, check_chunks, check_columns, declare, recipe_of
-from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.dataset import DATASET, open_columns
 from bigsubspace.storage.drafts import Draft
 from bigsubspace.storage.locations import Location, Url
@@ -28,8 +28,6 @@ from bigsubspace.storage.shards import Layout
 
 if TYPE_CHECKING:
     import xarray as xr
-
-_REPEATS_TRIED = 32
 
 
 def ingest(
@@ -51,6 +49,7 @@ def ingest(
     channel: int | None = None,
     array: str | None = None,
     sample_axis: int | str | Sequence[int | str] = (),
+    sparse: bool = False,
     table_encoding: str | None = None,
     chunks: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -92,11 +91,15 @@ def ingest(
         The path of the images within a Zarr group.
     sample_axis : name, number, or several, optional
         The axes of an array along which its images lie.
+    sparse : bool
+        Take the absent chunks of a Zarr array for its fill value, and not for lost.
     table_encoding : str, default "utf-8"
+        Of a CSV or TSV table.
     chunks : int, optional
         Images in a chunk.
     storage_options : dict, optional
-        Passed to fsspec for `store`, and for each other URL of the same protocol.
+        Passed to fsspec for the first URL among `store`, `source` and `label_table`, and for
+        the others if they have its protocol and, on the web, its host.
     """
     check_chunks(chunks)
     target = Location.of(store, storage_options)
@@ -111,12 +114,12 @@ def ingest(
     steps = {step: value for step, value in steps.items() if value is not None}
     recipe = _recipe_to_extend(base, steps) if base else Recipe(**steps)  # type: ignore[arg-type]
 
-    beside = partial(_beside, target, storage_options)
+    beside = partial(_with_options, [store, source, label_table], storage_options)
     selection = Selection(
-        _several(include), _several(exclude), recipe.frames, array, _several(sample_axis)
+        _several(include), _several(exclude), recipe.frames, array, _several(sample_axis), sparse
     )
     found = open_source(beside(source), selection, target, siblings=label_table is None)
-    stored = _stored_paths(target, base)
+    stored = stored_paths(target, base)
     table = None if label_table is None else beside(label_table)
     columns = found.labels(table, label_pattern, table_encoding, set(stored))
     preparation = _preparation(found, recipe, steps, skip_bad)
@@ -131,11 +134,12 @@ def ingest(
         job = checkpoint.remember(f"ingest-{key}", secrets.token_hex)
         if (read_mark(target) or {}).get("job") == job:
             return open_columns(target, DATASET)
-    if base and stored:
-        _refuse_repeats(ShardedArray.open(target, base, "images"), stored, found, preparation)
 
     with Draft(target, DATASET, force=force, base=base, job=job) as draft:
-        faults = fill_images(draft, found.rows, preparation, chunks)
+        rows = seekable(draft, found.rows)
+        if stored:
+            refuse_repeats(draft, stored, found.paths(), rows, preparation)
+        faults = fill_images(draft, rows, preparation, chunks)
         _fill_columns(draft, found.rows, columns, names, faults)
         draft.commit(_record(found, faults, base))
     return open_columns(target, DATASET)
@@ -145,11 +149,13 @@ def _several(values: Any) -> tuple[Any, ...]:
     return (values,) if isinstance(values, str | int) else tuple(values or ())
 
 
-def _beside(target: Location, options: Mapping[str, Any] | None, url: Url) -> Location:
-    """Options, which may hold keys, go to one kind of storage: the store's, if it is remote."""
-    location = Location.of(url)
-    protocols = {place.url.partition("://")[0] for place in (target, location)}
-    return Location.of(url, options) if target.is_local or len(protocols) == 1 else location
+def _with_options(
+    urls: list["Url | None"], options: Mapping[str, Any] | None, url: Url
+) -> Location:
+    """Options, which may hold keys, go to one service: that of the first remote one of `urls`."""
+    services = (Location.of(each).service for each in urls if each is not None)
+    owner = next(filter(None, services), None)
+    return Location.of(url, options if Location.of(url).service == owner else None)
 
 
 def _recipe_to_extend(base: Manifest, steps: dict[str, Any]) -> Recipe:
@@ -191,30 +197,6 @@ def _preparation(found: Source, recipe: Recipe, steps: dict[str, Any], skip: boo
         steps = {**steps, "color": later.color}
     whole = replace(earlier, **steps, shape=later.shape, dtype=later.dtype)
     return replace(preparation, recorded=whole)
-
-
-def _stored_paths(target: Location, base: Manifest | None) -> dict[str, list[int]]:
-    rows: dict[str, list[int]] = {}
-    if base and "path" in base.arrays:
-        for row, path in enumerate(ShardedArray.open(target, base, "path").read_all()):
-            rows.setdefault(path, []).append(row)
-    return rows
-
-
-def _refuse_repeats(
-    images: ShardedArray, stored: dict[str, list[int]], found: Source, preparation: Preparation
-) -> None:
-    """A path may recur in another batch, but the same image twice would leak across folds."""
-    paths = found.paths()
-    again = [row for row, path in enumerate(paths) if path in stored]
-    for row in again[:: -(-len(again) // _REPEATS_TRIED) or 1]:
-        new, faults = preparation.block(found.rows[row : row + 1])
-        earlier = (images.read(old, old + 1) for old in stored[paths[row]])
-        if not faults and any(np.array_equal(new, old) for old in earlier):
-            raise InputError(
-                f"{paths[row]} is in the dataset already, and {len(again)} of the {len(paths)} "
-                "paths are. Append only the new images, with --include or --exclude."
-            )
 
 
 def _fill_columns(

@@ -93,6 +93,7 @@ def in_order(paths: Sequence[str], table: Table) -> Columns:
 
 
 def check_count(name: str, labels: int, images: int) -> None:
+    """Refuse labels that are more or fewer than the images."""
     if labels != images:
         raise InputError(
             f"{name} has {labels} labels, but there are {images} images. Give one for each."

@@ -20,6 +20,7 @@ _HEADER = re.compile(rb"\s*+P([2356])" + 3 * _NUMBER + rb"\s")
 
 
 def netpbm_frames(file: IO[bytes]) -> Frames:
+    """Every image of a plain or binary file."""
     content, position = file.read(), 0
     frames: Frames = []
     while header := _HEADER.match(content, position):

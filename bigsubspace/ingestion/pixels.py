@@ -1,6 +1,6 @@
 """What every image decoder shares: the size limit, and the rules for depth, ink and rotation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -49,6 +49,11 @@ def check_size(height: int, width: int, channels: int = 1) -> None:
         raise BadImageError(f"is {height} x {width}, so it has no pixels")
 
 
+def shape_text(shape: Sequence[int]) -> str:
+    """A shape as people write it."""
+    return " x ".join(map(str, shape))
+
+
 def full_scale(dtype: np.dtype) -> float:
     """The value of white, and of full opacity."""
     return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
@@ -77,6 +82,7 @@ def rgb_of_cmyk(inks: np.ndarray) -> np.ndarray:
 
 
 def upright(values: np.ndarray, orientation: int | None) -> np.ndarray:
+    """The image as its EXIF or TIFF orientation says to show it."""
     if orientation not in _ORIENTATIONS:
         return values
     transpose, down, across = _ORIENTATIONS[orientation]

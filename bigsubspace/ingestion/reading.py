@@ -16,6 +16,7 @@ from bigsubspace.ingestion.rows import Faults, Preparation, Rows
 from bigsubspace.ingestion.sources import Selection, open_source
 from bigsubspace.ingestion.stacks import StackRows
 from bigsubspace.ingestion.streams import fingerprint
+from bigsubspace.ingestion.targets import IMAGE_DIMS
 from bigsubspace.storage.locations import Location, Url
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def read_images(
         name: ("sample", da.from_array(np.delete(values, list(bad)), images.chunks[:1]))
         for name, values in columns.items()
     }
-    dims = ("sample", *(("y", "x", "channel")[: len(shape)] if len(shape) > 1 else ["feature"]))
+    dims = ("sample", *IMAGE_DIMS[images.ndim])
     attrs = {
         "identity": identity,
         "skipped": [rows.fault_record(row, bad[row]) for row in sorted(bad)],

@@ -42,6 +42,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Recipe":
+        """The recipe that a store or model records."""
         if unknown := stored.keys() - {field.name for field in fields(cls)}:
             raise InputError(f"The recipe has the steps {sorted(unknown)}. Upgrade bigsubspace.")
         steps: dict[str, Any] = {
@@ -50,9 +51,11 @@ class Recipe:
         return cls(**steps)
 
     def to_json(self) -> dict[str, Any]:
+        """The steps as JSON values."""
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
 
     def ending_in(self, shape: tuple[int, ...], dtype: Any) -> "Recipe":
+        """The same steps, bound to end in this shape and dtype."""
         return replace(self, shape=tuple(shape), dtype=np.dtype(dtype).name)
 
     def leaves_alone(self, shape: tuple[int, ...], dtype: np.dtype) -> bool:
@@ -78,6 +81,8 @@ class Recipe:
             return colors * np.uint8(255)
         if picture.alpha is None or picture.alpha.min() == (white := full_scale(colors.dtype)):
             return colors
+        if not picture.alpha.any() and colors.min() < colors.max():
+            raise BadImageError("is wholly transparent, so it must be saved again without alpha")
         opacity = (picture.alpha / np.result_type(np.float32, colors.dtype).type(white))[..., None]
         behind = (1 - opacity) * (white if self.background == "white" else 0)
         flat = rounded(

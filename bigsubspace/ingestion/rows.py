@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.pixels import BadImageError, Picture
+from bigsubspace.ingestion.pixels import BadImageError, Picture, shape_text
 from bigsubspace.ingestion.recipes import Recipe
 from bigsubspace.ingestion.streams import Stream
 
@@ -115,7 +115,7 @@ class Preparation:
             found, wanted = f"has {image.dtype} pixels", f"has {self.recipe.dtype}"
             remedy = "Bring them to one scale with --depth 8, 16 or float"
         else:
-            found, wanted = f"is {_sides(image.shape)}", f"is {_sides(shape)}"
+            found, wanted = f"is {shape_text(image.shape)}", f"is {shape_text(shape)}"
             remedy = "Give --height and --width (shape= in Python) to resize them all"
             if image.shape[:2] == shape[:2]:
                 remedy = "Give --color gray, mean or rgb"
@@ -124,7 +124,3 @@ class Preparation:
                 "Convert the file, or ingest all the images with a size and depth that suit both"
             )
         return InputError(f"{path} {found}, but {self.standard} {wanted}. {remedy}.")
-
-
-def _sides(shape: tuple[int, ...]) -> str:
-    return " x ".join(map(str, shape))

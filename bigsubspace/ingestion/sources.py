@@ -33,6 +33,7 @@ class Selection:
     frames: str = "single"
     array: str | None = None
     sample_axis: Sequence[int | str] = ()
+    sparse: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Source:
         }
 
     def paths(self) -> Sequence[str]:
+        """The source's own `path` column, or else the name of each image."""
         return self.columns["path"].tolist() if "path" in self.columns else self.rows.paths()
 
     def _from_table(self, location: Location, encoding: str | None, stored: set[str]) -> Columns:
@@ -111,7 +113,7 @@ def open_source(
     stream = Stream.of(location)
     head = _head(stream)
     if is_flat_array(head):
-        _refuse_options(location, selection, "include", "exclude", "array")
+        _refuse_options(location, selection, "include", "exclude", "array", "sparse")
         rows = StackRows.of(FlatArray.open(stream), location.name, None, selection.sample_axis)
         labels = _sibling_labels(location) if siblings else None
         columns = _array_labels(Stream.of(labels), rows) if labels else {}
@@ -139,7 +141,7 @@ def _file_source(
     top: str,
     selection: Selection,
 ) -> Source:
-    _refuse_options(location, selection, "array", "sample_axis")
+    _refuse_options(location, selection, "array", "sample_axis", "sparse")
     found = survey(container, entries, selection.frames, selection.include, selection.exclude)
     rows = found.rows
     if not rows:
@@ -160,7 +162,9 @@ def _zarr_source(location: Location, selection: Selection) -> Source:
     )
 
     _refuse_options(location, selection, "include", "exclude")
-    rows, columns, attributes = open_stack(location, selection.array, selection.sample_axis)
+    rows, columns, attributes = open_stack(
+        location, selection.array, selection.sample_axis, selection.sparse
+    )
     ours = getattr(rows.array, "identity", None)
     recipe = attributes.get("recipe") if ours else None
     return Source(rows, location.name, columns, recipe=recipe)

@@ -19,11 +19,12 @@ from bigsubspace.storage.values import storable
 
 NPY_MAGIC = b"\x93NUMPY"
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_CHANNEL_NAMES = ("c", "channel", "channels", "band", "rgb")
+CHANNEL_NAMES = ("c", "channel", "channels", "band", "rgb")
 _PIECE_BYTES = 32 << 20
 
 
 def is_flat_array(head: bytes) -> bool:
+    """Whether a file that begins so is IDX or .npy."""
     idx = len(head) > 7 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES and 0 < head[3] < 5
     return idx or head.startswith(NPY_MAGIC)
 
@@ -40,6 +41,7 @@ class FlatArray:
 
     @classmethod
     def open(cls, stream: Stream) -> "FlatArray":
+        """Read and check the header."""
         with stream.open() as file:
             try:
                 shape, fortran, dtype = _read_header(file)
@@ -65,13 +67,16 @@ class FlatArray:
 
     @property
     def end(self) -> int:
+        """The length that the uncompressed file must have."""
         return self.offset + math.prod(self.shape) * self.stored_dtype.itemsize
 
     @property
     def dtype(self) -> np.dtype:
+        """The dtype in this machine's byte order."""
         return self.stored_dtype.newbyteorder("=")
 
     def select(self, box: tuple[slice, ...]) -> np.ndarray:
+        """A box of the array, given as a slice for each of its first axes."""
         if self.stream.location.is_local and not self.stream.compression:
             with self.stream.open() as file:
                 order: Any = "F" if self.fortran else "C"
@@ -100,6 +105,7 @@ class FlatArray:
         return np.concatenate(pieces)
 
     def as_column(self) -> np.ndarray:
+        """The whole array as one label for each image."""
         if not self.shape or math.prod(self.shape) != self.shape[0] or not self.shape[0]:
             raise InputError(
                 f"{self.stream.location} has shape {self.shape}. Give one label for each image."
@@ -143,6 +149,7 @@ class StackRows(Rows):
         axes: Sequence[str | None] | None = None,
         sample_axis: Sequence[int | str] = (),
     ) -> "StackRows":
+        """Every image of an array whose `axes` may have names."""
         names = [str(axis or "").lower() for axis in axes or [None] * len(array.shape)]
         if len(names) < 2 or not all(array.shape) or array.dtype.kind not in "biuf":
             raise InputError(
@@ -154,6 +161,7 @@ class StackRows(Rows):
 
     @property
     def image_shape(self) -> tuple[int, ...]:
+        """The shape of one image, in the order of `layout`."""
         return tuple(self.array.shape[axis] for axis in self.layout)
 
     def __len__(self) -> int:
@@ -225,7 +233,7 @@ def _sample_axes(
         return (names.index("sample"),)
     if not {"y", "x"} <= set(names):
         return (0,)
-    others = [a for a, name in enumerate(names) if name not in ("y", "x", *_CHANNEL_NAMES)]
+    others = [a for a, name in enumerate(names) if name not in ("y", "x", *CHANNEL_NAMES)]
     counting = [axis for axis in others if shape[axis] > 1]
     if len(counting) > 1:
         raise _axes_error(shape, names, "More than one could count the images")
@@ -239,9 +247,10 @@ def _image_axes(
     if {"y", "x"} <= {names[axis] for axis in rest}:
         plane = [names.index("y"), names.index("x")]
         rest = plane + [axis for axis in rest if axis not in plane and shape[axis] > 1]
-    elif len(rest) == 3 and names[rest[2]] not in _CHANNEL_NAMES:
-        narrow_first = shape[rest[0]] in (1, 3) and shape[rest[2]] > 4
-        if narrow_first or names[rest[0]] in _CHANNEL_NAMES:
+    elif len(rest) == 3 and names[rest[2]] not in CHANNEL_NAMES:
+        first, middle, last = (shape[axis] for axis in rest)
+        narrow_first = last > 4 and (first <= 4 or first < middle == last)
+        if narrow_first or names[rest[0]] in CHANNEL_NAMES:
             rest = [*rest[1:], rest[0]]
     if not 0 < len(rest) <= 3:
         raise _axes_error(shape, names, f"That leaves {len(rest)} axes for an image")

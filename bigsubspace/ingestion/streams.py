@@ -29,6 +29,7 @@ def version_of(info: dict[str, Any]) -> str:
 
 
 def fingerprint(*parts: object) -> str:
+    """A short hash of the printed form of `parts`."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
@@ -41,6 +42,7 @@ class Stream:
 
     @classmethod
     def of(cls, location: Location) -> "Stream":
+        """The file, with the compression that its first bytes show."""
         with location.open() as file:
             head = file.read(6)
         found = (name for start, name in _COMPRESSIONS.items() if head.startswith(start))
@@ -48,6 +50,7 @@ class Stream:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
+        """The decompressed bytes. An error in reading them names the file as damaged."""
         self._info()  # Says so if a worker cannot see the file.
         with self.location.open() as file:
             try:
@@ -56,9 +59,11 @@ class Stream:
                 raise self.damaged(error) from None
 
     def size(self) -> int:
+        """The size as stored."""
         return self._info()["size"]
 
     def version(self) -> str:
+        """Text that changes when the file does."""
         return version_of(self._info())
 
     def _info(self) -> dict[str, Any]:
@@ -67,6 +72,7 @@ class Stream:
         return info
 
     def damaged(self, fault: object) -> InputError:
+        """The error for a file that cannot be read through."""
         return InputError(f"{self.location} is damaged or cut short ({fault}). Fetch it again.")
 
     def limit(self) -> int:
@@ -74,6 +80,7 @@ class Stream:
         return max(EXPANSION_FLOOR, EXPANSION_RATIO * self.size())
 
     def too_large(self) -> InputError:
+        """The error for a file that expands past `limit`."""
         return InputError(
             f"{self.location} expands to more than {self.limit():,} bytes. The limit is "
             f"{EXPANSION_RATIO} times an archive's size, and at least {EXPANSION_FLOOR >> 30} GiB. "

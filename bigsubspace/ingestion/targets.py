@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigsubspace.errors import InputError
+from bigsubspace.ingestion.pixels import shape_text
 from bigsubspace.storage.dataset import DATASET
 from bigsubspace.storage.drafts import ArrayWriter, Draft
 from bigsubspace.storage.locations import Location
@@ -24,15 +25,18 @@ def base_of(location: Location, *, force: bool, append: bool) -> Manifest | None
 
 
 def recipe_of(base: Manifest | None) -> dict[str, Any] | None:
+    """The recipe of the dataset to extend, if it has one."""
     return base.arrays["images"]["attributes"].get("recipe") if base else None
 
 
 def check_chunks(chunks: Any) -> None:
+    """Refuse a chunk size that is not a positive whole number."""
     if chunks is not None and not (isinstance(chunks, Integral) and int(chunks) > 0):
         raise InputError(f"chunks is {chunks!r}. Give the number of images in a chunk.")
 
 
 def check_images(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Refuse an array that is not one or more images of numbers."""
     if len(shape) not in IMAGE_DIMS or not all(shape[1:]):
         raise InputError(
             f"The images have shape {shape}. Give (n, height, width), "
@@ -45,6 +49,7 @@ def check_images(shape: tuple[int, ...], dtype: np.dtype) -> None:
 
 
 def check_columns(names: list[str], ndim: int, base: Manifest | None) -> None:
+    """Refuse reserved names and, in an append, other columns than the dataset's."""
     for name in names:
         if name in ("images", "sample", *IMAGE_DIMS[ndim]):
             raise InputError(f"A column cannot be called {name!r}, as the images use that name.")
@@ -85,4 +90,4 @@ def declare(
 
 def _form(shape: tuple[int, ...], dtype: np.dtype) -> str:
     kind = "text" if dtype.kind == "O" else str(dtype)
-    return f"{' x '.join(map(str, shape[1:]))} {kind}".strip()
+    return f"{shape_text(shape[1:])} {kind}".strip()

@@ -1,6 +1,5 @@
 """Arrays into stores. A lazy array is written by the workers, one shard to a task."""
 
-import sys
 from collections.abc import Mapping
 from functools import partial
 from itertools import accumulate
@@ -9,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
+from bigsubspace.engine.sources import is_labelled, is_lazy
 from bigsubspace.engine.tasks import compute
 from bigsubspace.errors import InputError
+from bigsubspace.ingestion.stacks import CHANNEL_NAMES
 from bigsubspace.ingestion.targets import (
     base_of,
     check_chunks,
@@ -47,7 +48,8 @@ def write_dataset(
     url
         A local path or an fsspec URL.
     images : array of shape (n, height, width[, channels]) or (n, pixels)
-        NumPy, Dask, Zarr or xarray. An xarray Dataset brings its columns along.
+        NumPy, Dask, Zarr or xarray. An xarray Dataset brings its columns along, and dimensions
+        named `y` and `x` may be in any order.
     force
         Replace a dataset. The old one stays whole until the new one is ready, so it may be
         the source.
@@ -70,8 +72,11 @@ def write_dataset(
     if hasattr(images, "data_vars"):
         if "images" not in images.data_vars:
             raise InputError("The Dataset has no variable `images`. Give the variable to store.")
-        along = {k: v for k, v in images.variables.items() if v.dims == ("sample",)}
-        images, columns = images["images"], {k: along[k] for k in along if k != "sample"} | columns
+        dataset, images = images, _in_stored_order(images["images"])
+        along = [name for name, each in dataset.variables.items() if each.dims == images.dims[:1]]
+        columns = {name: dataset[name] for name in along if name not in images.dims} | columns
+    elif is_labelled(images):
+        images = _in_stored_order(images)
     location = Location.of(url, storage_options)
     base = base_of(location, force=force, append=append)
     recipe = _recipe_for(images)
@@ -152,14 +157,24 @@ def _write_block(
     return np.ones(1, bool)
 
 
+def _in_stored_order(images: "xr.DataArray") -> "xr.DataArray":
+    """Samples first, then y and x where those are named, as `ingest` takes a Zarr array."""
+    names = [str(dim).lower() for dim in images.dims]
+    if images.ndim < 3 or not {"y", "x"} <= set(names):
+        return images.transpose("sample", ..., missing_dims="ignore")
+    others = [name for name in names if name not in ("y", "x")]
+    others.sort(key=lambda name: (name != "sample", name in CHANNEL_NAMES))
+    order = [others[0], "y", "x", *others[1:]]
+    return images.transpose(*(images.dims[names.index(name)] for name in order))
+
+
 def _as_array(name: str, values: Any) -> np.ndarray | da.Array:
     """A Dask array of known shape if `values` is lazy, or else a NumPy array fit to store."""
     if hasattr(values, "dims"):
-        values = values.transpose("sample", ...) if "sample" in values.dims else values
-        values = values.data
+        values = values.transpose("sample", ..., missing_dims="ignore").data
     if hasattr(values, "to_dask_array"):
         values = values.to_dask_array()
-    if "zarr" in sys.modules and isinstance(values, sys.modules["zarr"].Array):
+    if is_lazy(values) and not isinstance(values, da.Array):
         stored = StoredArray.of(values)
         shard_rows = Layout.choose(stored.shape, stored.dtype).shard_rows
         values = stored.lazy(max(1, shard_rows // stored.chunks[0]) * stored.chunks[0])
@@ -184,7 +199,7 @@ def _unmasked(name: str, values: Any) -> np.ndarray:
 
 def _recipe_for(images: Any) -> dict[str, Any] | None:
     """The recipe of xarray images, unless they have since been cropped or converted."""
-    recipe = images.attrs.get("recipe") if hasattr(images, "dims") else None
+    recipe = images.attrs.get("recipe") if is_labelled(images) else None
     if isinstance(recipe, dict):
         form = list(images.shape[1:]), str(images.dtype)
         if form == (recipe.get("shape"), recipe.get("dtype")):

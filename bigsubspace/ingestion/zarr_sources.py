@@ -16,7 +16,7 @@ from bigsubspace.storage.values import storable
 
 
 def open_stack(
-    location: Location, array: str | None, sample_axis: Sequence[int | str]
+    location: Location, array: str | None, sample_axis: Sequence[int | str], sparse: bool
 ) -> tuple[StackRows, dict[str, np.ndarray], dict[str, Any]]:
     """The images, the columns that lie beside them, and the attributes of their array."""
     try:
@@ -26,13 +26,16 @@ def open_stack(
     if isinstance(root, zarr.Array):
         if array is not None:
             raise InputError(f"{location} is one array. Leave out --array.")
-        rows = StackRows.of(StoredArray.of(root), location.name, _axes(root), sample_axis)
+        rows = StackRows.of(StoredArray.of(root, sparse), location.name, _axes(root), sample_axis)
         return replace(rows, folder=location), {}, dict(root.attrs)
     path, images = _choose(location, root, array)
     folder, _, name = path.rpartition("/")
     group: Any = root[folder] if folder else root
+    sparse = sparse or "image-label" in _ome(group)  # Masks are mostly background.
     axes = _ome_axes(group, name) or _axes(images)
-    rows = StackRows.of(StoredArray.of(images), f"{location.name}/{path}", axes, sample_axis)
+    rows = StackRows.of(
+        StoredArray.of(images, sparse), f"{location.name}/{path}", axes, sample_axis
+    )
     along = [axes[axis] for axis in rows.samples] if axes else None
     columns = {
         key: storable(key, StoredArray.of(column).read(0, len(rows)))
@@ -43,7 +46,7 @@ def open_stack(
 
 
 def _choose(location: Location, root: zarr.Group, array: str | None) -> tuple[str, zarr.Array]:
-    if array is None and (scales := _multiscales(root)):
+    if array is None and (scales := _ome(root).get("multiscales")):
         array = scales[0]["datasets"][0]["path"]  # The full resolution.
     path = (array or "images").strip("/")
     if isinstance(found := root.get(path), zarr.Array):
@@ -63,13 +66,13 @@ def _arrays(group: zarr.Group, depth: int | None) -> dict[str, zarr.Array]:
     return {key: node for key, node in members if isinstance(node, zarr.Array)}
 
 
-def _multiscales(group: zarr.Group) -> list[dict[str, Any]]:
+def _ome(group: zarr.Group) -> dict[str, Any]:
     attributes: dict[str, Any] = dict(group.attrs)
-    return attributes.get("ome", attributes).get("multiscales", [])
+    return attributes.get("ome", attributes)
 
 
 def _ome_axes(group: zarr.Group, name: str) -> list[str] | None:
-    for scale in _multiscales(group):
+    for scale in _ome(group).get("multiscales", []):
         if name in (level["path"] for level in scale["datasets"]):
             axes = scale.get("axes", "tczyx")  # Before version 0.3 there were always these five.
             return [axis["name"] if isinstance(axis, dict) else axis for axis in axes]

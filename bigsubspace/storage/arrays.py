@@ -43,11 +43,14 @@ class StoredArray(ABC):
     location: str
 
     @staticmethod
-    def of(array: "zarr.Array") -> "StoredArray":
-        """Wrap an open Zarr array. One of ours keeps its identity and all of its checks."""
+    def of(array: "zarr.Array", sparse: bool = False) -> "StoredArray":
+        """Wrap an open Zarr array. One of ours keeps its identity and all of its checks.
+
+        With `sparse`, the absent chunks of another program's array hold its fill value.
+        """
         from bigsubspace.storage.foreign import wrap
 
-        return wrap(array)
+        return wrap(array, sparse)
 
     @abstractmethod
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -93,6 +96,7 @@ class ShardedArray(StoredArray):
 
     @classmethod
     def open(cls, root: Location, manifest: Manifest, name: str) -> "ShardedArray":
+        """The array as the manifest describes it. Reads nothing."""
         layout = Layout.from_metadata(manifest.arrays[name])
         return cls(root, name, layout, manifest.origin, manifest.identity)
 
@@ -117,6 +121,7 @@ class ShardedArray(StoredArray):
         return out.reshape(-1, *self.shape[1:])[start - offset : stop - offset]
 
     def read_all(self) -> np.ndarray:
+        """The whole array, which may have no dimensions."""
         return self.read(0, self.layout.rows).reshape(self.shape)
 
     def read_chunks(self, chunks: range, out: np.ndarray) -> None:
@@ -136,6 +141,7 @@ class ShardedArray(StoredArray):
             raise self._explain(shard, damage) from None
 
     def file(self, shard: int) -> Location:
+        """Where a shard is kept."""
         return self.root / f"{self.name}/{self.layout.key(shard)}"
 
     def _explain(self, shard: int, damage: DamagedShardError) -> BigsubspaceError:
@@ -152,6 +158,7 @@ class ShardedArray(StoredArray):
 
 
 def unseen(location: object) -> StoreError:
+    """The error for a path that the client found and this process does not."""
     return StoreError(
         f"This process cannot see {location}. It was moved or deleted, or the workers do not share "
         "that path: use a shared file system or an object store."

@@ -69,6 +69,7 @@ class ArrayWriter:
         array.file(shard).write(content)
 
     def write_all(self, values: np.ndarray) -> None:
+        """Write all the new rows from this process."""
         for start, stop in self.spans:
             self.write(start, np.atleast_1d(values)[start:stop])
 
@@ -98,6 +99,11 @@ class Draft:
             check_output(location, force, kind)
         self.location, self.kind, self.base, self.job = location, kind, base, job
         mark = read_mark(location) or {"complete": False}
+        if base and mark.get("identity") != base.identity:
+            raise StoreError(
+                f"Another write changed {location} while this append was being prepared. Nothing "
+                "was added. Run the append again."
+            )
         self._fresh = mark.get("complete") is False
         self._old_members = [name for name in mark.get("members", []) if is_member_name(name)]
         self._folder = location if self._fresh or base else location / PENDING

@@ -16,14 +16,14 @@ from bigsubspace.storage.manifest import AlteredManifestError, Manifest, read_ma
 _BLOSC_LENGTH = slice(12, 16)
 
 
-def wrap(array: zarr.Array) -> StoredArray:
+def wrap(array: zarr.Array, sparse: bool) -> StoredArray:
     """The checked reader for an open array, ours or not."""
     location = _location_of(array)
     if location is not None and read_mark(location.parent) is not None:
         try:
             manifest = Manifest.read(location.parent)
         except AlteredManifestError:  # A copy made by xarray, which keeps our attributes.
-            return ForeignArray(array)
+            return ForeignArray(array, sparse)
         if location.name in manifest.arrays:
             ours = ShardedArray.open(location.parent, manifest, location.name)
             if ours.shape != array.shape:
@@ -32,7 +32,7 @@ def wrap(array: zarr.Array) -> StoredArray:
                     "Open it again, with `bigsubspace.open_dataset`."
                 )
             return ours
-    return ForeignArray(array)
+    return ForeignArray(array, sparse)
 
 
 def _location_of(array: zarr.Array) -> Location | None:
@@ -47,9 +47,15 @@ def _location_of(array: zarr.Array) -> Location | None:
 
 
 class ForeignArray(StoredArray):
-    """Any Zarr array. A chunk that was never written reads as the fill value, as Zarr defines."""
+    """Any Zarr array.
 
-    def __init__(self, array: zarr.Array) -> None:
+    Zarr cannot tell a lost chunk from one left out for holding only the fill value. A whole chunk
+    of blank pixels is rare, so its absence is an error unless the array is said to be `sparse`.
+    A column is always taken to be, since a long run of class 0 is ordinary.
+    """
+
+    def __init__(self, array: zarr.Array, sparse: bool) -> None:
+        self._sparse = sparse or array.ndim == 1
         store: Store = array.store
         if isinstance(store, LocalStore):  # Workers have their own working folders.
             store = LocalStore(store.root.absolute(), read_only=True)
@@ -104,6 +110,7 @@ class ForeignArray(StoredArray):
         }
 
     def damaged(self, key: str, fault: str) -> StoreError:
+        """The error that names a chunk and its fault."""
         return StoreError(
             f"{self.location} is damaged: chunk {key} {fault}. Restore it from a copy."
         )
@@ -122,6 +129,13 @@ class _CheckedStore(WrapperStore):
             document = "zarr.json" if array._metadata.zarr_format == 3 else ".zarray"
             if not await self._store.exists(prefix + document):
                 raise unseen(array.location)
+            if not array._sparse:
+                raise StoreError(
+                    f"{array.location} has no chunk {key.removeprefix(prefix)}. If it was lost or "
+                    "never written, copy or write the array again. If it was left out for being "
+                    "blank, ingest the array with --sparse (sparse=True in Python), or pass "
+                    "dask.array.from_zarr(array) in its place."
+                )
             return None
         expected = 1
         if isinstance(byte_range, RangeByteRequest):

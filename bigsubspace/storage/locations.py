@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
+from urllib.parse import urlsplit
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
@@ -31,7 +32,8 @@ _LASTING_ERRNOS = {errno.EACCES, errno.EEXIST, errno.EINVAL, errno.ENOSPC, errno
 
 def redact(text: str) -> str:
     """Drop the user, password and query of every URL in `text`."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    # A password may hold a slash, as AWS keys do. Digits and a slash after the colon are a port.
+    text = re.sub(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)[^\s@]*)?[^/\s]*@", "", text)
     return re.sub(r"(\w://[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
@@ -44,7 +46,8 @@ def retried(action: Callable[[], T], what: str) -> T:
         except (BigsubspaceError, MemoryError, *_ABSENT):
             raise
         except Exception as error:  # Each fsspec backend has exception types of its own.
-            lasting = isinstance(error, PermissionError) or _errno(error) in _LASTING_ERRNOS
+            code = getattr(error, "errno", None)
+            lasting = isinstance(error, PermissionError) or code in _LASTING_ERRNOS
             pause = None if lasting else next(pauses, None)
             if pause is None:
                 # Not chained: the original message may quote a signed URL.
@@ -53,10 +56,6 @@ def retried(action: Callable[[], T], what: str) -> T:
                     "Check the path, the permissions and the connection."
                 ) from None
             time.sleep(pause)
-
-
-def _errno(error: Exception) -> int | None:
-    return getattr(error, "errno", None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +67,7 @@ class Location:
 
     @classmethod
     def of(cls, url: Url, storage_options: Mapping[str, Any] | None = None) -> "Location":
+        """The location of a path or URL. One that is a location already keeps its options."""
         if isinstance(url, Location):
             return url
         text = os.fspath(url)
@@ -87,15 +87,27 @@ class Location:
 
     @property
     def name(self) -> str:
+        """The last part of the path, without a query."""
         return posixpath.basename(str(self))
 
     @property
     def parent(self) -> "Location":
+        """The folder above, with the same options."""
         return Location(posixpath.dirname(self.url), self.options)
 
     @property
     def is_local(self) -> bool:
+        """Whether this is a plain path."""
         return "://" not in self.url
+
+    @property
+    def service(self) -> str | None:
+        """Who would be sent the credentials: the protocol, with any host. None for a local path."""
+        if self.is_local:
+            return None
+        parts = urlsplit(str(self).rpartition("::")[2])
+        hosted = parts.scheme in ("http", "https", "ftp", "sftp", "ssh")
+        return f"{parts.scheme}://{parts.netloc if hosted else ''}"
 
     def resolve(self) -> tuple[fsspec.AbstractFileSystem, str]:
         """The file system, and the path in it."""
@@ -135,6 +147,7 @@ class Location:
             return None
 
     def is_folder(self) -> bool:
+        """Whether a folder, or a prefix in an object store, is there."""
         return (self.info() or {}).get("type") == "directory"
 
     def children(self) -> list[str]:

@@ -39,6 +39,7 @@ class Manifest:
     attributes: dict[str, Any] = field(default_factory=dict)
 
     def write(self, location: Location) -> None:
+        """Mark the output complete, in one step."""
         mark = {
             "kind": self.kind,
             "format_version": FORMAT_VERSION,

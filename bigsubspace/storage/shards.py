@@ -59,6 +59,7 @@ class Layout:
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, Any]) -> "Layout":
+        """The layout that `metadata` recorded."""
         kind = metadata["data_type"]
         if isinstance(kind, dict):
             unit = "{scale_factor}{unit}".format(**kind["configuration"])
@@ -104,14 +105,17 @@ class Layout:
 
     @property
     def rows(self) -> int:
+        """The length of the first axis. A scalar is one row."""
         return self.shape[0] if self.shape else 1
 
     @property
     def shards(self) -> range:
+        """The shard numbers. An empty array has none."""
         return range(-(-self.rows // self.shard_rows) if all(self.shape) else 0)
 
     @property
     def head_size(self) -> int:
+        """The bytes of a shard's index and seal."""
         return 16 * (self.shard_rows // self.chunk_rows) + _CRC + _SEAL
 
     @property
@@ -119,6 +123,7 @@ class Layout:
         return 1 if self.dtype.kind == "O" else self.dtype.itemsize
 
     def key(self, shard: int) -> str:
+        """The file name of a shard."""
         return ".".join(["c", *map(str, [shard, *[0] * len(self.shape)][: len(self.shape)])])
 
     def span(self, shard: int) -> tuple[int, int]:
@@ -126,6 +131,7 @@ class Layout:
         return shard * self.shard_rows, min((shard + 1) * self.shard_rows, self.rows)
 
     def encode_shard(self, block: np.ndarray, stamp: bytes) -> bytes:
+        """The bytes of a shard that holds these rows."""
         starts = range(0, len(block), self.chunk_rows)
         chunks = [self._encode_chunk(block[start : start + self.chunk_rows]) for start in starts]
         lengths = np.array([len(chunk) for chunk in chunks])
@@ -167,6 +173,7 @@ class Layout:
 
 
 def stamp_of(origin: str, name: str, shard: int) -> bytes:
+    """What ties a shard to its store, array and place."""
     return hashlib.blake2b(f"{origin}/{name}/{shard}".encode(), digest_size=_STAMP).digest()
 
 

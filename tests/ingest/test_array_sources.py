@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 import bigsubspace as bs
-from bigsubspace.errors import InputError
+from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion import stacks
 
 RNG = np.random.default_rng(0)
@@ -99,9 +99,35 @@ def test_zarr_by_xarray_keeps_black_pixels_and_columns(tmp_path, version):
     foreign = xr.Dataset({"scan": (("y", "n", "x"), images.swapaxes(0, 1)), "label": ("n", LABELS)})
     foreign.chunk(n=50).to_zarr(tmp_path / "z", zarr_format=version, consolidated=False)
     (tmp_path / "z/.DS_Store").write_bytes(b"")
-    ds = bs.ingest(tmp_path / "z", tmp_path / "d")
+    ds = bs.ingest(tmp_path / "z", tmp_path / "d", sparse=True)
     np.testing.assert_array_equal(ds.images.values, images, strict=True)
     np.testing.assert_array_equal(ds.label, LABELS)
+
+
+def test_a_lost_chunk_of_a_foreign_array_stops_the_ingest(tmp_path):
+    zarr.create_array(tmp_path / "z", data=IMAGES, chunks=(50, 64, 60))
+    (tmp_path / "z/c/2/0/0").unlink()
+    with pytest.raises(StoreError, match="no chunk c/2/0/0"):
+        bs.ingest(tmp_path / "z", tmp_path / "d", skip_bad=True)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 9), (4, 8, 9), (6, 8, 8)])
+def test_any_few_channels_may_come_first(tmp_path, shape):
+    values = IMAGES.ravel()[: 5 * np.prod(shape)].reshape(5, *shape)
+    np.save(tmp_path / "x.npy", values)
+    ds = bs.ingest(tmp_path / "x.npy", tmp_path / "d", channel=1)
+    np.testing.assert_array_equal(ds.images, values[:, 1])
+
+
+def test_write_dataset_follows_the_names_of_dimensions(tmp_path):
+    images = xr.DataArray(IMAGES.reshape(100, 64, 60, 3), dims=("n", "y", "x", "c"))
+    given = xr.Dataset(
+        {"images": images.transpose("c", "x", "n", "y"), "label": ("n", LABELS[:100])}
+    )
+    ds = bs.write_dataset(tmp_path / "d", given)
+    np.testing.assert_array_equal(ds.images, images)
+    np.testing.assert_array_equal(ds.label, LABELS[:100])
+    np.testing.assert_array_equal(bs.write_dataset(tmp_path / "e", given.images).images, images)
 
 
 def test_a_group_of_several_arrays_needs_a_choice(tmp_path):

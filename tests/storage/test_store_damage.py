@@ -152,7 +152,7 @@ FOREIGN = {
 
 
 @pytest.mark.parametrize("form", FOREIGN)
-@pytest.mark.parametrize("damage", ["emptied", "cut"])
+@pytest.mark.parametrize("damage", ["deleted", "emptied", "cut"])
 def test_foreign_zarr_is_read_and_checked(tmp_path, monkeypatch, form, damage):
     options, key = FOREIGN[form]
     monkeypatch.chdir(tmp_path)
@@ -166,15 +166,38 @@ def test_foreign_zarr_is_read_and_checked(tmp_path, monkeypatch, form, damage):
         stored.read(0, 300)
 
 
-def test_foreign_zarr_may_omit_black_chunks_but_not_vanish(tmp_path):
+def test_a_sparse_array_may_omit_black_chunks_but_not_vanish(tmp_path):
     images = IMAGES.copy()
     images[:50] = 0
-    stored = StoredArray.of(zarr.create_array(tmp_path / "z", data=images, chunks=(50, 64, 64)))
+    array = zarr.create_array(tmp_path / "z", data=images, chunks=(50, 64, 64))
+    with pytest.raises(StoreError, match=r"no chunk c/0/0/0.*--sparse"):
+        bs.PCA(2).fit(array)
+    stored = StoredArray.of(array, sparse=True)
     assert not (tmp_path / "z/c/0").exists()
     np.testing.assert_array_equal(stored.read(0, 300), images)
     shutil.rmtree(tmp_path / "z")
     with pytest.raises(StoreError, match="cannot see"):
         stored.read(0, 300)
+
+
+def test_a_foreign_column_may_omit_a_run_of_class_zero(tmp_path):
+    labels = np.arange(300) // 100
+    stored = StoredArray.of(zarr.create_array(tmp_path / "z", data=labels, chunks=(50,)))
+    assert not (tmp_path / "z/c/0").exists()
+    np.testing.assert_array_equal(stored.read(0, 300), labels)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://KEY:made/up+secret@bucket/a@2x.png", "s3://bucket/a@2x.png"),
+        ("https://me:p@ss@host/x?token=t", "https://host/x"),
+        ("http://host:9000/a@2x.png", "http://host:9000/a@2x.png"),
+        ("s3://bucket/12:30/a@2x.png", "s3://bucket/12:30/a@2x.png"),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets(url, shown):
+    assert str(locations.Location.of(url)) == shown
 
 
 def test_a_copy_made_by_xarray_is_foreign(store):
