@@ -52,4 +52,6 @@ def _picture(values: np.ndarray, white: int) -> Picture:
         raise BadImageError(f"is damaged (its values do not fit its stated maximum of {white})")
     if white < 255:
         return Picture(stretched_to_bytes(values, white))
-    return Picture(values.astype(np.uint8 if white == 255 else np.uint16, copy=False))
+    return Picture(
+        values.astype(np.uint8 if white == 255 else np.uint16, copy=False), stated_white=white
+    )

@@ -28,11 +28,20 @@ class BadImageError(InputError):
 
 @dataclass(slots=True)
 class Picture:
-    """An upright image: `colors` is (height, width[, channel]) and `alpha` is (height, width)."""
+    """An upright image: `colors` is (height, width[, channel]) and `alpha` is (height, width).
+
+    `stated_white` is for a file that fills only part of its dtype's range, as 12 bits do.
+    """
 
     colors: np.ndarray
     alpha: np.ndarray | None = None
     premultiplied: bool = False
+    stated_white: int | None = None
+
+    @property
+    def white(self) -> float:
+        """The value of white, and of full opacity."""
+        return self.stated_white or full_scale(self.colors.dtype)
 
 
 # One call for each frame of a file, which decodes it.

@@ -68,18 +68,18 @@ class Recipe:
         size = self.resize or values.shape[:2]
         dtype = np.dtype(DEPTHS[self.depth]) if self.depth else values.dtype
         mixes = values.ndim == 3 and self.color in ("gray", "mean")
-        if mixes or size != values.shape[:2] or dtype != values.dtype:
+        white = 255 if picture.colors.dtype.kind == "b" else picture.white
+        rescales = self.depth is not None and (dtype, full_scale(dtype)) != (values.dtype, white)
+        if mixes or rescales or size != values.shape[:2]:
             exact = self._resized(values, size)
-            values = rounded(
-                exact if dtype == values.dtype else _rescaled(exact, values, dtype), dtype
-            )
+            values = rounded(_rescaled(exact, values, white, dtype) if rescales else exact, dtype)
         return np.dstack([values] * 3) if self.color == "rgb" and values.ndim == 2 else values
 
     def _opaque(self, picture: Picture) -> np.ndarray:
         colors = picture.colors
         if colors.dtype.kind == "b":
             return colors * np.uint8(255)
-        if picture.alpha is None or picture.alpha.min() == (white := full_scale(colors.dtype)):
+        if picture.alpha is None or picture.alpha.min() == (white := picture.white):
             return colors
         if not picture.alpha.any() and colors.min() < colors.max():
             raise BadImageError("is wholly transparent, so it must be saved again without alpha")
@@ -142,9 +142,8 @@ def target_size(shape: Any) -> tuple[int, int] | None:
     return int(sides[0]), int(sides[1])
 
 
-def _rescaled(exact: np.ndarray, original: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _rescaled(exact: np.ndarray, original: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
     """White stays white, so no value may lie outside black and white unless floats are wanted."""
-    white = full_scale(original.dtype)
     if dtype.kind != "f" and not 0 <= original.min() <= original.max() <= white:
         raise BadImageError(f"has values outside 0..{white:g}, so it needs --depth float")
     return exact * (full_scale(dtype) / white)

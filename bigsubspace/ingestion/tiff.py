@@ -1,6 +1,7 @@
 """TIFF pages as pictures. tifffile gives the stored samples, and the tags say what they mean."""
 
 import struct
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
@@ -68,16 +69,23 @@ def _picture(page: Any) -> Picture:
     samples = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     samples = np.moveaxis(samples, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
     samples = upright(samples, page.tags.valueof("Orientation"))
+    white = _stated_white(page)
     extra = page.extrasamples[0] if page.extrasamples else None
     if samples.shape[2] > colors + (extra in _ALPHAS):
         # Further samples of a colour image are padding. Of a grey one they are data.
         if colors == 1:
-            return Picture(samples)
+            return Picture(samples, stated_white=white)
         samples = samples[..., : colors + (extra in _ALPHAS)]
     values = _interpreted(samples[..., :colors], page)
     if samples.shape[2] > colors:
         values = np.dstack([values, _at_least_bytes(samples[..., colors:], page)])
-    return split_alpha(values, extra == EXTRASAMPLE.ASSOCALPHA)
+    return replace(split_alpha(values, extra == EXTRASAMPLE.ASSOCALPHA), stated_white=white)
+
+
+def _stated_white(page: Any) -> int | None:
+    bits = page.bitspersample
+    partly = page.dtype == np.uint16 and bits < 16 and page.photometric != PHOTOMETRIC.PALETTE
+    return (1 << bits) - 1 if partly else None
 
 
 def _interpreted(samples: np.ndarray, page: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ import zipfile
 import fsspec
 import numpy as np
 import pytest
+import tifffile
 from fsspec.implementations.memory import MemoryFileSystem
 
 import bigsubspace as bs
@@ -19,7 +20,8 @@ def test_one_repeat_among_many_recurring_paths_is_refused(tree, tmp_path):
     later = tree({f"a/{n}.png": n + 100 * (n != 41) for n in range(100)}, "later")
     with pytest.raises(InputError, match=r"a/41\.png is in the dataset already"):
         bs.ingest(later, tmp_path / "d", append=True)
-    ds = bs.ingest(later, tmp_path / "d", append=True, exclude="41.png")
+    with bs.checkpoint(tmp_path / "progress"):
+        ds = bs.ingest(later, tmp_path / "d", append=True, exclude="41.png")
     assert ds.images.values[:, 0, 0].tolist() == [n for n in range(200) if n != 141]
 
 
@@ -42,6 +44,17 @@ def test_a_wholly_transparent_photo_is_not_stored_as_white(tree, tmp_path):
     pixels[..., 3] = 0
     with pytest.raises(InputError, match=r"a/1\.png is wholly transparent"):
         bs.ingest(tree({"a/1.png": pixels}), tmp_path / "d")
+
+
+@pytest.mark.parametrize(
+    ("depth", "expected"), [(None, [0, 1365, 4095]), (8, [0, 85, 255]), (16, [0, 21845, 65535])]
+)
+def test_depth_rescales_from_the_white_that_a_file_states(tree, tmp_path, depth, expected):
+    pixels = np.array([[0, 1365, 4095]], np.uint16)
+    folder = tree({"a/1.pgm": b"P5 3 1 4095\n" + pixels.astype(">u2").tobytes()})
+    tifffile.imwrite(folder / "a/2.tif", pixels, bitspersample=12)
+    ds = bs.ingest(folder, tmp_path / "d", depth=depth)
+    assert ds.images.values.tolist() == [[expected]] * 2
 
 
 def test_zip_names_without_the_utf8_flag(png, tmp_path):
