@@ -3,15 +3,15 @@
 import pytest
 
 from tests.deploy.hosts import Host
-from tests.failure.conftest import bucket, bytecode, processes, s3_server, store
+from tests.failure.conftest import bucket, processes, s3_server, store
 from tests.failure.jobs import output_arrays, run_here
 
-__all__ = ["bucket", "bytecode", "processes", "s3_server", "store"]
+__all__ = ["bucket", "processes", "s3_server", "store"]
 
 
 @pytest.fixture
-def host(tmp_path, bytecode):
-    with Host(tmp_path, bytecode) as private:
+def host(tmp_path):
+    with Host(tmp_path) as private:
         yield private
 
 

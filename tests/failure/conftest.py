@@ -29,15 +29,9 @@ def store(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="session")
-def bytecode(tmp_path_factory):
-    """Compiled modules for the processes to share, which halves their start."""
-    return tmp_path_factory.getbasetemp() / "bytecode"
-
-
 @pytest.fixture
-def processes(tmp_path, bytecode):
-    with Processes(tmp_path, bytecode) as starter:
+def processes(tmp_path):
+    with Processes(tmp_path) as starter:
         yield starter
 
 
@@ -52,8 +46,8 @@ def rig(tmp_path, processes):
 
 
 @pytest.fixture(scope="session")
-def s3_server(tmp_path_factory, bytecode):
-    with Processes(tmp_path_factory.mktemp("s3"), bytecode) as starter:
+def s3_server(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("s3")) as starter:
         yield starter.s3_server()
 
 

@@ -87,12 +87,10 @@ class Process(subprocess.Popen):
 class Processes:
     """Starts processes in `folder`, with this interpreter's scripts first on the path."""
 
-    def __init__(self, folder, bytecode):
+    def __init__(self, folder):
         self.folder, self.started = folder, []
         self.env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPYCACHEPREFIX": str(bytecode),
-            "PYTHONDONTWRITEBYTECODE": "",
         }
 
     def __enter__(self):

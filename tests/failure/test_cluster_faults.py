@@ -28,8 +28,8 @@ RIG = "import os\nfrom tests.failure.rig import Rig\nRig(os.environ['RIG']).inst
 
 
 @pytest.fixture(scope="module")
-def shared_scheduler(tmp_path_factory, bytecode):
-    with Processes(tmp_path_factory.mktemp("scheduler"), bytecode) as processes:
+def shared_scheduler(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("scheduler")) as processes:
         yield processes.scheduler().address
 
 

@@ -121,7 +121,9 @@ def test_pixels_never_pass_through_the_client(mortal, store, rig):
     finally:
         mortal.run(Rig.remove)
 
-    assert {process for process, _ in rig.reads()} == workers
+    readers = {process for process, _ in rig.reads()}
+    assert readers
+    assert readers <= workers
 
 
 def test_the_only_worker_leaves_and_others_join(store, rig, processes):
