@@ -38,7 +38,7 @@ def lda(rows, labels, k=None, shrinkage="auto", pca_components=None):
     t, t2 = np.trace(within), (within**2).sum()
     r = min(1, (t2 + t**2) / ((n - c + 1) * (t2 - t**2 / p))) if shrinkage == "auto" else shrinkage
     shrunk = (1 - r) * within + r * t / p * np.eye(p)
-    span = scipy.linalg.orth(shrunk, rcond=1e-11)
+    span = scipy.linalg.orth(shrunk, rcond=1e-13)
     vectors = span @ scipy.linalg.eigh(span.T @ between @ span, span.T @ shrunk @ span)[1]
     return r, signed(vectors.T[::-1][: k or c - 1])
 

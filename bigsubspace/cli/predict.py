@@ -76,6 +76,9 @@ def _apply(
         raise InputError(f"{saved} is a {type(model).__name__}, which cannot {method}.")
     kind = export_kind(out, f"{method} output", force or dry_run)
     dataset = _images_for(model, source, skip_bad and not dry_run)
+    is_store = "format_version" in dataset.attrs
+    if label and not is_store:
+        raise InputError("Image files have no columns. To use --label, ingest them first.")
     truth = column(dataset, label, "--label") if label else None
     values = getattr(model, method)(dataset.images).data
     document: dict[str, Any] = {"images": len(values)}
@@ -85,7 +88,7 @@ def _apply(
         return
 
     right = export(out, kind, name, values, dataset, truth, force)
-    skipped = dataset.attrs.get("skipped", []) if "format_version" not in dataset.attrs else []
+    skipped = [] if is_store else dataset.attrs["skipped"]
     document |= {"output": str(Location.of(out)), "skipped": skipped}
     lines = [f"Wrote the {name} of {len(values):,} image(s) to {document['output']}"]
     lines += [f"Left out {each['path']}: {each['reason']}" for each in skipped]
@@ -96,7 +99,10 @@ def _apply(
 
 
 def _images_for(model: Any, source: str, skip_bad: bool) -> "xr.Dataset":
+    import numpy as np
+
     from bigsubspace.engine.sources import vouch_for
+    from bigsubspace.estimators.inputs import check_depth
     from bigsubspace.ingestion import read_images
     from bigsubspace.storage.locations import Location
     from bigsubspace.storage.manifest import read_mark
@@ -104,12 +110,7 @@ def _images_for(model: Any, source: str, skip_bad: bool) -> "xr.Dataset":
     location = Location.of(source)
     if location.is_folder() and read_mark(location):
         dataset = open_images(source)
-        depths = {dataset.images.dtype.name, model.pixel_type_}
-        if len(depths) > 1 and depths != {"float32", "float64"}:
-            raise InputError(
-                f"{location} holds {dataset.images.dtype} images, and the model was fitted to "
-                f"{model.pixel_type_}. Give it the image files, or ingest them with --depth."
-            )
+        check_depth(np.dtype(model.pixel_type_), dataset.images.dtype, "model's", strict=True)
         return dataset
     dataset = read_images(source, model.recipe_, model.image_shape_, model.pixel_type_, skip_bad)
     vouch_for(dataset.images.data, dataset.attrs["identity"])

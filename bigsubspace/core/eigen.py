@@ -31,16 +31,16 @@ def leading_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarr
     return values[::-1][:k].copy(), vectors.T[::-1][:k].copy()
 
 
-def rounding_level(
-    order: int, precision: float, largest: float, diagonal: np.ndarray
-) -> np.ndarray:
-    """The size below which an eigenvalue cannot be told from zero.
+def rank_of(values: np.ndarray, vectors: np.ndarray, rounding: np.ndarray | float) -> int:
+    """How many of the leading eigenvalues can be told from zero.
 
-    Each entry of the matrix is off by `precision` times the scale of its row and column, and such
-    errors add up like random ones along a vector whose mean `diagonal` entry is given. The solver
-    adds its own, in proportion to the `largest` eigenvalue.
+    Each entry of the matrix is off by about the `rounding` of its row and column, and such errors
+    add up like random ones. The solver adds its own, in proportion to the largest eigenvalue.
     """
-    return 4 * np.sqrt(order) * precision * diagonal + order * DOUBLE * largest
+    order = vectors.shape[1]
+    along = (vectors**2 * rounding).sum(axis=1)
+    level = 4 * np.sqrt(order) * along + (order + 8) * DOUBLE * values[0]
+    return int(np.cumprod(values > level).sum())
 
 
 def fix_signs(components: np.ndarray) -> np.ndarray:

@@ -171,6 +171,8 @@ class GaussianMethod:
     def usable(self, counts: np.ndarray, k: int) -> Limit | None:
         """The limit that these class sizes alone set, if it is below k."""
         present = np.flatnonzero(counts)
+        if self.priors is not None and not self.priors[present].any():
+            return Limit(0, "every class of a training set has prior 0")
         if self.covariance == "identity":
             return None
         if self.covariance == "class" and not self.shrinkage:

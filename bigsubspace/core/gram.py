@@ -56,7 +56,7 @@ class Gram:
     def principal(self, problem: PCAProblem) -> Subspace:
         """PCA whose components are weights of the images, for `combine` to turn into pixels."""
         n = len(self.matrix)
-        found = problem.solve_matrix(self.matrix, np.zeros(n), n, DOUBLE, self.floor)
+        found = problem.solve_matrix(self.matrix, np.zeros(n), n, self.floor / (4 * np.sqrt(n)))
         lengths = np.sqrt(found.values * (n - 1))
         return replace(found, components=found.components * reciprocal(lengths)[:, None])
 

@@ -103,7 +103,7 @@ class LeaveOneOut:
         self, problem: PCAProblem, features: np.ndarray, sums: np.ndarray, total: float, n: int
     ) -> tuple[np.ndarray, Limit, float]:
         rank = min(int(np.count_nonzero(sums)), n - 1)
-        if isinstance(problem.n_components, float) and self.refit:
+        if isinstance(problem.n_components, float):
             rank = min(rank, components_for(problem.n_components, sums, total))
         if problem.whiten:
             features = features / whitening_scales(sums / max(n - 1, 1))

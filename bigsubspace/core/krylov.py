@@ -56,7 +56,8 @@ class Iteration:
             vectors = mixing[:block] @ basis[:size]
             errors = mixing[:block] @ products[:size]
             errors -= values[:block, None] * vectors
-            norms = np.sqrt(np.vecdot(errors, errors))
+            errors *= reciprocal(values[0])  # So that no scale of the pixels overflows a square.
+            norms = np.sqrt(np.vecdot(errors, errors)) * abs(values[0])
             floor = 8 * np.sqrt(order) * DOUBLE * abs(values[0])
             self.residuals = norms[:k] * reciprocal(np.maximum(values[:k], floor / self.tol))
             unsettled = norms > np.maximum(self._allowed(values[:block], k), floor)

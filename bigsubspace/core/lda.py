@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from bigsubspace.core.eigen import fix_signs, leading_eigenpairs, rounding_level
+from bigsubspace.core.eigen import fix_signs, leading_eigenpairs, rank_of
 from bigsubspace.core.pca import PCAProblem, finite_trace
 from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.subspaces import Projection, Subspace
@@ -96,15 +96,15 @@ def _range_whitening(scatter: Scatter) -> Whitening:
     spread = np.sqrt(scatter.within.diagonal()[varying])
     correlation = scatter.within[np.ix_(varying, varying)] / spread / spread[:, None]
     values, vectors = leading_eigenpairs(correlation, min(len(spread), scatter.freedom))
-    kept = values > rounding_level(len(spread), scatter.precision, values[0], np.ones(1))
-    root = np.sqrt(values[kept] / scatter.freedom)[:, None]
-    whitener = np.zeros((kept.sum(), len(varying)))
-    if kept.sum() == len(spread):
+    rank = rank_of(values, vectors, (scatter.rounding * varying)[varying] / spread**2)
+    root = np.sqrt(values[:rank] / scatter.freedom)[:, None]
+    whitener = np.zeros((rank, len(varying)))
+    if rank == len(spread):
         whitener[:, varying] = vectors / spread / root
     else:
         # With S = F'F, the pseudo-inverse of F' stays in the range of S on any axes, as it must
         # for the routes to agree.
-        q, r = np.linalg.qr((vectors[kept] * spread * root).T)
+        q, r = np.linalg.qr((vectors[:rank] * spread * root).T)
         whitener[:, varying] = scipy.linalg.solve_triangular(r, q.T, check_finite=False)
     return partial(np.matmul, whitener), partial(np.matmul, whitener.T)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigsubspace.core.eigen import fix_signs, leading_eigenpairs, rounding_level
+from bigsubspace.core.eigen import fix_signs, leading_eigenpairs, rank_of
 from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.subspaces import Projection, Subspace, whitening_scales
 from bigsubspace.errors import InputError, TooFewImagesError
@@ -19,10 +19,10 @@ class PCAProblem:
 
     def solve(self, scatter: Scatter, n_pixels: int) -> Subspace:
         """The leading eigenpairs of St / (n - 1), or as many of them as there are."""
-        return self.solve_matrix(scatter.total, scatter.mean, scatter.n, scatter.precision)
+        return self.solve_matrix(scatter.total, scatter.mean, scatter.n, scatter.rounding)
 
     def solve_matrix(
-        self, total: np.ndarray, mean: np.ndarray, n: int, precision: float, floor: float = 0.0
+        self, total: np.ndarray, mean: np.ndarray, n: int, rounding: np.ndarray | float
     ) -> Subspace:
         """The same from St, or from the centred Gram matrix, which has the same eigenvalues."""
         check_enough(n)
@@ -30,9 +30,7 @@ class PCAProblem:
         most = min(n, len(total))
         k = min(self.n_components, most) if isinstance(self.n_components, int) else most
         values, vectors = leading_eigenpairs(total, k)
-        along = vectors**2 @ total.diagonal()
-        level = np.maximum(rounding_level(len(total), precision, values[0], along), floor)
-        rank = min(int(np.cumprod(values > level).sum()), n - 1)
+        rank = min(rank_of(values, vectors, rounding), n - 1)
         values[rank:] = 0
         if isinstance(self.n_components, float):
             k = max(min(components_for(self.n_components, values, trace), rank), 1)

@@ -8,12 +8,29 @@ SINGLE = float(np.finfo(np.float32).eps)
 NARROWEST_SINGLE = 128
 # Rows of about this many values stay in a core's own cache from one operation to the next.
 TILE_VALUES = 2**16
+# In photographs, the weaker half of the spectrum of so many rows has a few percent of the whole.
+SAMPLE_ROWS = 64
+LEAST_REST = 3e-3
 
 
 def product_dtype(stored: np.dtype, width: int) -> np.dtype:
     """The precision of cross products: single where the pixels themselves have no more."""
     is_short = stored.itemsize == 1 or (stored.kind == "f" and stored.itemsize <= 4)
     return np.dtype(np.float32 if is_short and width >= NARROWEST_SINGLE else np.float64)
+
+
+def is_lopsided(deviations: np.ndarray) -> bool:
+    """Whether a few rows or directions so outweigh the rest that single precision would drown it.
+
+    The weaker half of the spectrum of a sample of rows stands for that rest.
+    """
+    if len(deviations) < SAMPLE_ROWS:
+        return True
+    sample = deviations[:: len(deviations) // SAMPLE_ROWS][:SAMPLE_ROWS].astype(float)
+    rest = np.linalg.eigvalsh(sample @ sample.T)[: SAMPLE_ROWS // 2].sum() / SAMPLE_ROWS
+    with np.errstate(over="ignore"):
+        whole = np.vecdot(deviations, deviations).mean(dtype=float)
+    return not rest > LEAST_REST * whole
 
 
 def tiles(rows: int, width: int, at_least: int = 1) -> list[slice]:

@@ -22,7 +22,10 @@ class Limit:
         subject = (
             "" if self.code is None else f"class {classes[self.code : self.code + 1].item()!r} "
         )
-        return f"{subject}{self.cause}, so the largest usable k is {self.dimensions}"
+        reach = (
+            f"the largest usable k is {self.dimensions}" if self.dimensions else "no k is usable"
+        )
+        return f"{subject}{self.cause}, so {reach}"
 
 
 class Accumulator(Protocol):

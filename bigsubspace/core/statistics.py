@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from bigsubspace.core.pixels import DOUBLE, SINGLE, reciprocal, tiles
+from bigsubspace.core.pixels import SINGLE, is_lopsided, reciprocal, tiles
 from bigsubspace.core.products import add_cross_product
 
 # Up to this many classes, a dense matrix of indicators sums rows faster than a sparse one.
@@ -141,10 +141,13 @@ def _centred(
 
 @dataclass
 class Scatter(Means):
-    """Class means and the within-class scatter Sw, with the precision of the products in it."""
+    """Class means and the within-class scatter Sw, and what single precision has cost it.
+
+    `rounding` has, for each feature, the error to expect in its sum of squares.
+    """
 
     within: np.ndarray = field(default_factory=lambda: np.empty(0))
-    precision: float = DOUBLE
+    rounding: np.ndarray | float = 0.0
 
     def __post_init__(self) -> None:
         if self.within.ndim == 1:
@@ -169,14 +172,19 @@ class Scatter(Means):
     def projected(self, mean: np.ndarray, axes: np.ndarray) -> "Scatter":
         """The statistics of ``(rows - mean) @ axes.T``."""
         means = (self.means - mean) @ axes.T
-        return replace(self, means=means, within=axes @ self.within @ axes.T)
+        rounding = (axes**2 * self.rounding).sum(axis=1)
+        return replace(self, means=means, within=axes @ self.within @ axes.T, rounding=rounding)
 
     def _add_deviations(
         self, rows: np.ndarray, codes: np.ndarray, local: np.ndarray, counts: np.ndarray
     ) -> np.ndarray:
         means, deviations = _centred(rows, local, counts)
+        if rows.dtype == np.float32 and is_lopsided(deviations):
+            deviations = deviations.astype(float)
+        before = self.within.diagonal().copy()
         add_cross_product(self.within, deviations)
-        self.precision = max(self.precision, SINGLE if rows.dtype == np.float32 else DOUBLE)
+        if deviations.dtype == np.float32:
+            self.rounding = self.rounding + SINGLE * (self.within.diagonal() - before)
         return means
 
     def _squares(self, code: int) -> np.ndarray:
@@ -187,7 +195,7 @@ class Scatter(Means):
 
     def _add_sums(self, other: Self) -> None:
         self.within += other.within
-        self.precision = max(self.precision, other.precision)
+        self.rounding = self.rounding + other.rounding
 
 
 @dataclass

@@ -71,10 +71,11 @@ class KeepsRows:
 
 @dataclass(frozen=True)
 class VotingMethod(KeepsRows):
-    """How to fit a `VotingRule`."""
+    """How to fit a `VotingRule`, to scores or else to rows that are exactly as given."""
 
     n_classes: int
     n_neighbors: int
+    of_scores: bool = True
 
     def usable(self, counts: np.ndarray, k: int) -> Limit | None:
         """No dimension is usable with fewer rows than neighbours."""
@@ -86,4 +87,27 @@ class VotingMethod(KeepsRows):
 
     def fit(self, statistics: Rows, dimensions: np.ndarray) -> VotingRule:
         """The rule."""
-        return VotingRule(*statistics.stacked(), self.n_classes, self.n_neighbors)
+        train, codes = statistics.stacked()
+        if self.of_scores:
+            _unite_twins(train)
+        return VotingRule(train, codes, self.n_classes, self.n_neighbors)
+
+
+def _unite_twins(scores: np.ndarray) -> None:
+    """Give rows that differ only by rounding the values of the first of them, in place.
+
+    The scores of one image depend, in their last bits, on its place in a block. Left so, that
+    rounding and not the row number would settle a tie between duplicates.
+    """
+    sizes = np.sqrt(np.vecdot(scores, scores))
+    direction = 1 / np.sqrt(np.arange(2, scores.shape[1] + 2))
+    keys = scores @ (direction / np.linalg.norm(direction))
+    order = np.argsort(keys)  # Twins are now neighbours.
+    slack = 1e-10 * (sizes[order[1:]] + np.median(sizes))
+    close = np.flatnonzero(np.diff(keys[order]) <= slack)
+    close = close[abs(scores[order[close]] - scores[order[close + 1]]).max(axis=1) <= slack[close]]
+    if len(close):
+        starts = np.setdiff1d(np.arange(len(order)), close + 1)
+        firsts = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(order)))
+        moved = firsts != order
+        scores[order[moved]] = scores[firsts[moved]]

@@ -107,8 +107,8 @@ def job_key(name: str, identity: str | None, *settings: object) -> str:
     """The folder in which one pass over identified data keeps its results."""
     if identity is None:
         raise InputError(
-            "A checkpoint needs input that can be recognised again, and a Dask array or a Zarr "
-            "array from other software can change without trace. Use the arrays of "
+            "A checkpoint needs input that can be recognised again, and a slice, a Dask array or a "
+            "Zarr array from other software can change without trace. Use the arrays of "
             "bs.open_dataset as they come (bs.write_dataset stores any array), or NumPy arrays."
         )
     return f"{name}-{tokenize(identity, *settings)}"

@@ -71,6 +71,18 @@ def encode(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.fromiter(map(position.__getitem__, values.tolist()), np.intp, len(values))
 
 
+def same_labels(first: Any, second: Any) -> Any:
+    """Where two NumPy or Dask columns agree, taking 7, "7" and b"7" for one label."""
+    kinds = {first.dtype.kind, second.dtype.kind}
+    if kinds != {"U"} and not kinds <= set("biuf"):
+        first, second = (np.frompyfunc(_as_text, 1, 1)(x.astype(object)) for x in (first, second))
+    return first == second
+
+
+def _as_text(label: Any) -> str:
+    return label.decode() if isinstance(label, bytes) else str(label)
+
+
 def _numbers(
     keys: np.ndarray, fold_rule: FoldRule | None, start: int, labels: np.ndarray, *by: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -67,9 +67,8 @@ def _rows_of(values: Any) -> np.ndarray | StoredArray | da.Array:
         stored = StoredArray.of(values)
         # Chunks that cut across many images are best regrouped by Dask, which reads each once.
         slab = stored.chunks[0] * prod(stored.shape[1:]) * stored.dtype.itemsize
-        if stored.chunks[1:] == stored.shape[1:] or slab <= GROUP_BYTES:
-            return stored
-        values = da.from_zarr(values)
+        is_whole = stored.chunks[1:] == stored.shape[1:]
+        return stored if is_whole or slab <= GROUP_BYTES else stored.lazy(*stored.chunks)
     if (behind := stored_behind(values)) is not None:
         return behind
     return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values

@@ -14,7 +14,7 @@ from dask.task_spec import Alias
 
 from bigsubspace.engine.partitions import Block, Coder, Partition, Stream, cut, fewer_for
 from bigsubspace.engine.resources import Resources, planning_resources
-from bigsubspace.engine.sources import Source
+from bigsubspace.engine.sources import Source, vouch_for
 from bigsubspace.engine.tasks import Tasks
 
 T = TypeVar("T")
@@ -112,10 +112,14 @@ class Table:
         dtype: np.dtype,
     ) -> da.Array:
         """A Dask array of what `step` makes of each partition's blocks."""
-        graph, keys = self._pass(name, step).as_graph()
+        tasks = self._pass(name, step)
+        graph, keys = tasks.as_graph()
         if corner := (0,) * (len(chunks) - 1):
             graph |= {key + corner: Alias(key + corner, key) for key in keys}
-        return da.Array(graph, keys[0][0], chunks, meta=np.empty((0,) * len(chunks), dtype))
+        array = da.Array(graph, keys[0][0], chunks, meta=np.empty((0,) * len(chunks), dtype))
+        if tasks.key is not None:  # So that it can feed another pass under the same checkpoint.
+            vouch_for(array, tasks.key)
+        return array
 
     def _pass(self, name: str, step: Step[Any]) -> Tasks:
         stream = Stream(step, self.coder, self.images.dtype, self.images.width, self.transposed)

@@ -126,6 +126,11 @@ class Tasks:
                 advance(1)
                 yield result
 
+    @property
+    def key(self) -> str | None:
+        """What the results are kept under, if they are."""
+        return self._kept[1] if self._kept else None
+
     @cached_property
     def _kept(self) -> tuple[Checkpoint, str] | None:
         checkpoint = active_checkpoint()

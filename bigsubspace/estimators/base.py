@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bigsubspace.engine.labels import same_labels
 from bigsubspace.engine.sources import Source, is_labelled, is_lazy
 from bigsubspace.engine.tables import Table
 from bigsubspace.engine.tasks import compute
@@ -19,8 +20,8 @@ from bigsubspace.estimators.inputs import (
     column_source,
     image_source,
     like,
-    shape_text,
 )
+from bigsubspace.ingestion.pixels import shape_text
 
 Function = Callable[[np.ndarray], np.ndarray]
 
@@ -43,8 +44,12 @@ class Estimator(BaseEstimator):
         """Write the fitted model as Zarr, without pickle. `force` replaces an earlier output."""
         from bigsubspace.estimators.saving import save
 
-        check_is_fitted(self)
+        self._check_fitted()
         save(self, path, force)
+
+    def _check_fitted(self) -> None:
+        waiting = getattr(self, "_waiting", None)  # Why partial_fit has no model yet.
+        check_is_fitted(self, msg=waiting and f"%(name)s is not fitted yet. {waiting}")
 
     def _note_images(self, X: Any, source: Source) -> None:
         """Remember what the training images were like, once a fit has succeeded."""
@@ -72,7 +77,10 @@ class Estimator(BaseEstimator):
             )
         if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)
-        check_depth(np.dtype(self.pixel_type_), source.dtype, "model's")
+        # Floats may be whole grey levels that the caller has cast, but not if both were ingested.
+        ingested = bool(self.recipe_) and is_labelled(X) and "recipe" in X.attrs
+        strict = ingested and X.attrs["recipe"].get("dtype") == source.dtype.name
+        check_depth(np.dtype(self.pixel_type_), source.dtype, "model's", strict)
         return source
 
     def _map(
@@ -117,35 +125,34 @@ class Predicts(ClassifierMixin):
     classes_: np.ndarray
     _rule: Any
     _map: Callable[..., Any]
+    _check_fitted: Callable[[], None]
 
     def _features(self) -> list[Function]:
         return []
 
     def predict(self, X: Any) -> Any:
         """The label of each image. Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         functions = [*self._features(), self._rule.predict, self.classes_.take]
         return like(X, self._map("classify", X, functions, (), self.classes_.dtype))
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, of shape (n, c). Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._by_class(X, self._rule.posteriors)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the images that are given their own label."""
-        if not is_lazy(X) and not is_lazy(y):
-            return super().score(X, y, sample_weight)
-        predicted = Source(self.predict(X)).flattened()
-        truth = column_source(y).flattened()
-        if truth.shape != predicted.shape:
-            raise InputError(f"There are {len(predicted):,} images and {truth.size:,} labels.")
-        if (truth.dtype.kind in "biuf") != (predicted.dtype.kind in "biuf"):
-            raise InputError("Of the labels in y and in the model, only one kind are numbers.")
-        right = (predicted == truth)[:, 0]
-        if sample_weight is not None:
-            return float(np.average(compute("classify", right)[0], weights=sample_weight))
-        return float(compute("classify", right.mean())[0])
+        columns = column_source(self.predict(X), y).arrays
+        if columns[0].shape != columns[1].shape:
+            raise InputError(
+                f"There are {columns[0].shape[0]:,} images, but the labels have shape "
+                f"{columns[1].shape}. Give one label for each image."
+            )
+        right = same_labels(*(Source(column).flattened()[:, 0] for column in columns))
+        if is_lazy(right):
+            (right,) = compute("classify", right)
+        return float(np.average(right, weights=sample_weight))
 
     def _by_image(self, X: Any, function: Function) -> Any:
         return like(X, self._map("classify", X, [*self._features(), function]))
@@ -160,5 +167,5 @@ class PredictsLogs(Predicts):
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`, without underflow. Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._by_class(X, self._rule.log_posteriors)

@@ -1,5 +1,6 @@
 """The nearest-mean, nearest-neighbour and Gaussian classifiers."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -59,9 +60,9 @@ class Classifier(Estimator):
 
     def _refuse(self, limit: Limit | None, labels: Labels, k: int) -> None:
         if limit:
+            where = f"in {k} dimensions" if limit.dimensions else "here"
             raise InputError(
-                f"{self!r} cannot work in {k} dimensions: {limit.explain(labels.classes)}. "
-                f"{self._remedy}"
+                f"{self!r} cannot work {where}: {limit.explain(labels.classes)}. {self._remedy}"
             )
 
     def _method(self, classes: np.ndarray) -> Method:
@@ -114,7 +115,10 @@ class GaussianML(PredictsLogs, Classifier):
         The inverse of each covariance's Cholesky factor.
     """
 
-    _remedy = "Use fewer dimensions or, where one class is the cause, set shrinkage above 0."
+    _remedy = (
+        "Use fewer dimensions or, where one class is the cause, set its shrinkage "
+        "(--qda-shrinkage) above 0."
+    )
 
     def __init__(
         self, covariance: str = "class", *, priors: Any = None, shrinkage: float = 0.0
@@ -162,10 +166,16 @@ class KNeighbors(Predicts, Classifier):
     def _method(self, classes: np.ndarray) -> VotingMethod:
         return VotingMethod(len(classes), check_count("n_neighbors", self.n_neighbors))
 
+    def _read(self, X: Any, y: Any) -> tuple[Job, Labels]:
+        job, labels = super()._read(X, y)
+        method = replace(self._method(labels.classes), of_scores=False)
+        return replace(job, methods=(method,)), labels
+
     def _keep(self, rule: VotingRule) -> None:
         self.train_, self.train_classes_ = rule.train, rule.codes
+        self.n_neighbors_ = rule.n_neighbors
 
     def _prepare(self) -> None:
         self._rule = VotingRule(
-            self.train_, self.train_classes_, len(self.classes_), self.n_neighbors
+            self.train_, self.train_classes_, len(self.classes_), self.n_neighbors_
         )

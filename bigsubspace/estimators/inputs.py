@@ -1,5 +1,6 @@
 """Checks on what users pass, and output in the same kind of array."""
 
+import os
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,8 +11,8 @@ from bigsubspace.engine.labels import Labels
 from bigsubspace.engine.sources import Source, is_labelled, is_lazy
 from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError
-
-PIXEL_DIMS = ("y", "x", "channel")
+from bigsubspace.ingestion.pixels import shape_text
+from bigsubspace.ingestion.targets import IMAGE_DIMS
 
 
 def image_source(*collections: Any) -> Source:
@@ -20,47 +21,51 @@ def image_source(*collections: Any) -> Source:
     if len({array.shape[1:] for array in source.arrays}) > 1:
         shapes = " and ".join(shape_text(array.shape[1:]) for array in source.arrays)
         raise InputError(f"The training and test images are {shapes}. Resize them to one shape.")
-    check_depth(source.arrays[0].dtype, source.arrays[-1].dtype, "training images")
+    check_depth(source.arrays[0].dtype, source.arrays[-1].dtype, "training images'", strict=True)
+    if len({tuple(images.columns) for images in collections if hasattr(images, "columns")}) > 1:
+        raise InputError("The training and test tables differ in their columns. Order them alike.")
     return source
 
 
 def _checked_images(images: Any) -> Any:
-    if hasattr(images, "data_vars") or isinstance(images, str):
+    if hasattr(images, "data_vars") or isinstance(images, str | os.PathLike):
         raise InputError(
             f"X must be an array of images, not a {type(images).__name__}. With "
             "ds = bs.open_dataset(store), pass ds.images."
         )
-    if not is_lazy(images):
-        if type(images) is np.ndarray and images.dtype.kind in "biuf" and images.ndim > 1:
-            if images.size:
-                return images
-        elif np.ma.is_masked(images):
-            raise InputError("X has masked pixels. Fill them in or leave those images out.")
-        return check_array(images, allow_nd=True, ensure_all_finite=False, input_name="X")
+    if is_labelled(images) and "sample" in images.dims[1:]:
+        images = images.transpose("sample", ...)
+    if np.ma.is_masked(images):
+        raise InputError("X has masked pixels. Fill them in or leave those images out.")
+    if not is_lazy(images) and (type(images) is not np.ndarray or images.dtype.kind not in "biuf"):
+        if isinstance(images, list) and images and isinstance(images[0], str | os.PathLike):
+            raise InputError("X holds text, not pixels. bs.ingest makes a dataset of image files.")
+        images = check_array(images, allow_nd=True, ensure_2d=False, ensure_all_finite=False)
     if len(images.shape) < 2 or images.dtype.kind not in "biuf":
         raise InputError(
             f"X must hold numbers in the shape (n, pixels) or (n, height, width[, channel]), not "
-            f"{images.dtype} in {images.shape}. The images come first and the labels second."
+            f"{images.dtype} in {images.shape}. Reshape your data, or check that the images come "
+            "first and the labels second."
         )
-    if is_labelled(images) and "sample" in images.dims[1:]:
-        images = images.transpose("sample", ...)
-    if 0 in (source := Source(images)).row_shape or not len(source):
-        raise InputError(f"X has shape {source.arrays[0].shape}: there are no images to work on.")
-    return source.arrays[0]
-
-
-def check_depth(expected: np.dtype, given: np.dtype, whose: str) -> None:
-    """Refuse 16-bit images where 8-bit ones are expected, and the reverse."""
-    if {expected.name, given.name} == {"uint8", "uint16"}:
+    (rows,) = Source(images).arrays
+    if 0 in rows.shape:
+        what = "sample" if rows.shape[0] == 0 else "feature"
         raise InputError(
-            f"These images are {given.name} and the {whose} were {expected.name}, so their values "
-            "are on different scales. Convert them to the same depth."
+            f"X has 0 {what}(s) (shape={rows.shape}) while a minimum of 1 is required. There are "
+            "no images to work on."
         )
+    return rows
 
 
-def shape_text(shape: tuple[int, ...]) -> str:
-    """A shape as people write it."""
-    return " x ".join(map(str, shape))
+def check_depth(expected: np.dtype, given: np.dtype, whose: str, strict: bool) -> None:
+    """Refuse 16-bit images for 8-bit ones and, if `strict`, floats for either; and the reverse."""
+    types = {expected.name, given.name}
+    mixes_floats = bool(types & {"uint8", "uint16"}) and "f" in (expected.kind, given.kind)
+    if types == {"uint8", "uint16"} or (strict and mixes_floats):
+        raise InputError(
+            f"These images are {given.name} and the {whose} pixels were {expected.name}, so they "
+            "may be on different scales. Bring them to one depth, as ingest --depth does."
+        )
 
 
 def column_source(*columns: Any) -> Source:
@@ -71,7 +76,11 @@ def column_source(*columns: Any) -> Source:
 def _checked_column(values: Any) -> Any:
     if is_lazy(values):
         return values
-    array = np.asarray(values)
+    if hasattr(values, "data_vars") or not (array := np.asarray(values)).ndim:
+        raise InputError(
+            f"A column must hold a label for each image, as ds.label or ds['name'] does, and this "
+            f"is a {type(values).__name__}."
+        )
     if array.dtype.kind == "U" and isinstance(values, list | tuple):
         # NumPy would turn a NaN or a number among strings into text.
         return array if all(isinstance(v, str) for v in values) else np.array(values, object)
@@ -82,8 +91,8 @@ def count_labels(table: Table, *columns: Any, at_least: int = 2) -> Labels:
     """The census of the class labels."""
     if any(column is None for column in columns):
         raise InputError("This requires y to be passed, but the target y is None. Give the labels.")
-    if any(map(np.isscalar, columns)):
-        raise InputError("y must hold a label for each image, as ds.label or ds['name'] does.")
+    if len({_checked_column(column).dtype.kind in "biuf" for column in columns}) > 1:
+        raise InputError("Of the training and test labels, only one set is numbers. Use one type.")
     labels = Labels.count(table, column_source(*columns))
     classes = labels.classes
     if (
@@ -147,9 +156,7 @@ def check_fraction(name: str, value: Any, ends: bool = True) -> float:
 
 def pixel_dims(shape: tuple[int, ...]) -> tuple[str, ...]:
     """Names for the dimensions of one image."""
-    if len(shape) in (2, 3):
-        return PIXEL_DIMS[: len(shape)]
-    return ("pixel",) if len(shape) == 1 else tuple(f"axis_{i}" for i in range(len(shape)))
+    return IMAGE_DIMS.get(1 + len(shape)) or tuple(f"axis_{i}" for i in range(len(shape)))
 
 
 def like(images: Any, values: Any, dims: tuple[str, ...] = (), **coords: np.ndarray) -> Any:

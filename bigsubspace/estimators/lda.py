@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from bigsubspace.core.gaussian import NO_WHITENERS, GaussianRule
 from bigsubspace.core.lda import LDAProblem
@@ -97,7 +96,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
 
     def decision_function(self, X: Any) -> Any:
         """Each class's linear score; for two classes, the second's log odds. Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         centres = self._contrasted(self._rule.means)
         linear = Reconstruction(self._constants(), centres.T)
         if len(centres) > 1:
@@ -150,7 +149,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         self.shrinkage_, self.pca_components_ = fit.subspace.shrinkage, fit.subspace.pca_components
 
     def _prepare(self) -> None:
-        self._projection = Projection(self.mean_, self.components_, bool(self.standardize))
+        self._projection = Projection(self.mean_, self.components_, self.standardize_)
         # S* is the identity in the subspace, so the rule is the nearest mean, moved by the priors.
         centres = (self.means_ - self.mean_) @ self.scalings_
         self._rule = GaussianRule(centres, NO_WHITENERS, self.priors_)

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from bigsubspace.engine.jobs import Job
 from bigsubspace.engine.labels import Labels
@@ -87,20 +86,20 @@ class SubspaceClassifier(Predicts, Estimator):
 
     def predict(self, X: Any) -> Any:
         """The label of each image. Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         return super().predict(X) if self._rule else like(X, self._foreign(X, "predict"))
 
     @_classifier_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, of shape (n, c). Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         if self._rule:
             return super().predict_proba(X)
         return like(X, self._foreign(X, "predict_proba"), ("class",), **{"class": self.classes_})
 
     def transform(self, X: Any) -> Any:
         """The scores of each image, of shape (n, k). Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self.subspace_.transform(X)
 
     def fit_transform(self, X: Any, y: Any) -> Any:

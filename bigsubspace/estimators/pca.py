@@ -88,17 +88,17 @@ class PCA(SubspaceEstimator):
 
     def _keep_own(self, fit: Fit, counts: np.ndarray, classes: np.ndarray) -> None:
         found, n = fit.subspace, int(counts.sum())
-        self.explained_variance_ = found.values
+        self.explained_variance_, self.whiten_ = found.values, bool(self.whiten)
         self.singular_values_ = np.sqrt(found.values * (n - 1))
         left_out = min(n, len(found.mean)) - len(found.values)
         self.noise_variance_ = max(found.total - found.values.sum(), 0) / (left_out or np.inf)
 
     def _prepare(self) -> None:
-        axes = self.components_ / self._scales() if self.whiten else self.components_
-        self._projection = Projection(self.mean_, axes, bool(self.standardize))
+        axes = self.components_ / self._scales() if self.whiten_ else self.components_
+        self._projection = Projection(self.mean_, axes, self.standardize_)
 
     def _back(self) -> Reconstruction:
-        images = self.components_ * self._scales() if self.whiten else self.components_
+        images = self.components_ * self._scales() if self.whiten_ else self.components_
         return Reconstruction(self.mean_, images)
 
     def _scales(self) -> np.ndarray:

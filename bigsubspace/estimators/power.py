@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from bigsubspace.core.power import PowerMethod, PowerRule, PowerTransform
 from bigsubspace.errors import InputError
@@ -50,7 +49,7 @@ class YeoJohnson(Predicts, Classifier):
 
     def transform_scores(self, X: Any) -> Any:
         """The scores as `classifier_` sees them, of shape (n, k). Lazy if `X` is."""
-        check_is_fitted(self)
+        self._check_fitted()
         values = self._map("power", X, [self._rule.transform], self.lambdas_.shape)
         return like(X, values, ("component",))
 

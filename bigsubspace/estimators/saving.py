@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 import bigsubspace
@@ -34,10 +35,14 @@ def _encode(node: Any, owner: Any) -> Any:
     if isinstance(node, Estimator) and getattr(bigsubspace, kind.__name__, None) is kind:
         fitted = {k: v for k, v in vars(node).items() if k.endswith("_") and k[0] != "_"}
         state = node.get_params(deep=False) | fitted
+        if isinstance(state.get("random_state"), np.random.RandomState):
+            state["random_state"] = None  # Which is also a generator that moves on with each fit.
+        if hasattr(state.get("priors"), "__array__"):
+            state["priors"] = np.asarray(state["priors"])
         tree = {"estimator": kind.__name__, "state": _encode(state, node)["mapping"]}
         if getattr(node, "_is_incremental", False):
             form = next(name for name, sums in SUMS.items() if isinstance(node._sums, sums))
-            tree["sums"] = (form, asdict(node._sums), node._sum_classes, node._standardized)
+            tree["sums"] = (form, asdict(node._sums), node._sum_classes)
         return tree
     if isinstance(node, BaseEstimator) and kind.__module__.startswith("sklearn."):
         # The public package, since scikit-learn moves classes between its private modules.
@@ -66,7 +71,7 @@ def _decode(node: Any) -> Any:
             model = object.__new__(_class("bigsubspace", name, Estimator))
             vars(model).update(_decode({"mapping": state}))
             if "sums" in node:
-                form, fields, model._sum_classes, model._standardized = node["sums"]
+                form, fields, model._sum_classes = node["sums"]
                 model._sums, model._is_incremental = SUMS[form](**fields), True
             if model.__sklearn_is_fitted__():
                 model._prepare()

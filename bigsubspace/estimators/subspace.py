@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from bigsubspace.core.pixel_sums import ByteSums, joined
 from bigsubspace.core.statistics import Scatter
@@ -62,7 +61,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     # The statistics of everything seen, where the route had them, for `partial_fit` to add to.
     _sums: ByteSums | Scatter | None = None
     _sum_classes: np.ndarray
-    _standardized: bool
+    standardize_: bool
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the subspace.
@@ -85,7 +84,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         enough to determine the model, it stays unfitted.
         """
         is_first = not hasattr(self, "image_shape_")
-        if not is_first and (self._sums is None or self.standardize != self._standardized):
+        if not is_first and (self._sums is None or self.standardize != self.standardize_):
             raise InputError(
                 "partial_fit cannot add to this model: it was fitted on another route or with "
                 "another standardize, or was saved without its sums. Use partial_fit from the "
@@ -95,6 +94,11 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         labels = self._labels(table, y, at_least=1)
         job = replace(self._job(table, labels), solver="covariance")
         plan = make_plan(job)
+        if isinstance(self.n_components, Integral) and int(self.n_components) > plan.n_pixels:
+            raise InputError(
+                f"n_components is {self.n_components}, but the images have {plan.n_pixels:,} "
+                "pixels. Ask for no more than that."
+            )
         sums, found = pixel_sums(job), np.zeros(1) if labels is None else labels.classes
         if self._sums is not None:
             sums, found = joined(self._sums, self._sum_classes, sums, found)
@@ -103,7 +107,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             self._keep(fit_sums(problem, sums), plan, sums.counts, found)
         except TooFewImagesError as error:
             self._waiting = str(error)
-        self._sums, self._sum_classes, self._standardized = sums, found, self.standardize
+        self._sums, self._sum_classes, self.standardize_ = sums, found, bool(self.standardize)
         self._is_incremental = True
         if is_first:
             self._note_images(X, table.images)
@@ -111,7 +115,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def transform(self, X: Any) -> Any:
         """The scores of each image, as float64 of shape (n, k). Lazy if `X` is."""
-        self._check_solved()
+        self._check_fitted()
         scores = self._map("project", X, [self._projection], (self.n_components_,))
         return like(X, scores, ("component",))
 
@@ -121,7 +125,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         They are those nearest the mean that have these scores, on the standardized scale if the
         model standardizes.
         """
-        self._check_solved()
+        self._check_fitted()
         source = image_source(X)
         if source.row_shape != (self.n_components_,):
             raise InputError(
@@ -137,7 +141,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
         It is large for an image unlike the training set.
         """
-        self._check_solved()
+        self._check_fitted()
         error = partial(reconstruction_error, self._projection, self._back())
         return like(X, self._map("reconstruct", X, [error]))
 
@@ -163,7 +167,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         classes = labels.classes if labels and job.has_lda else np.zeros(1)
         fit = fit_subspace(job, plan)
         self._keep(fit, plan, job.counts if labels else np.array([len(job.table)]), classes)
-        self._sums, self._sum_classes, self._standardized = fit.sums, classes, self.standardize
+        self._sums, self._sum_classes = fit.sums, classes
         self._is_incremental = False
         self._note_images(X, job.table.images)
 
@@ -176,14 +180,10 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             )
         self._keep_own(fit, counts, classes)
         self.mean_, self.components_ = found.mean, found.components
-        self.explained_variance_ratio_ = found.shares
+        self.explained_variance_ratio_, self.standardize_ = found.shares, bool(self.standardize)
         self.n_components_, self.n_samples_ = len(found.values), int(counts.sum())
         self.solver_, self.n_passes_, self.residuals_ = plan.route, fit.passes, fit.residuals
         self._prepare()
-
-    def _check_solved(self) -> None:
-        waiting = getattr(self, "_waiting", None)
-        check_is_fitted(self, msg=waiting and f"%(name)s is not fitted yet. {waiting}")
 
     def _facts(self) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():

@@ -130,7 +130,10 @@ def plan(work: Any, X: Any, y: Any = None, **options: Any) -> Plan:
     'gram'
     """
     if work is compare:
-        return _set_up(X, y, **(compare.__kwdefaults__ or {}) | options).run.plan
+        defaults = compare.__kwdefaults__ or {}
+        for name in options:
+            check_choice("An option of compare", name, defaults)
+        return _set_up(X, y, **defaults | options).run.plan
     if not isinstance(work, Estimator) or options:
         raise InputError(
             "plan takes one of bigsubspace's estimators, then the images and labels; or "
@@ -169,6 +172,8 @@ def _set_up(
     if len(solvers) > 1:
         raise InputError(f"A comparison takes one route, and {sorted(solvers)} are both asked for.")
     check_choice("solver", solver := min(solvers, default="auto"), ("auto", *ROUTES))
+    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
+        raise InputError("test must be a pair, as in test=(other.images, other.label).")
     if test is not None and (groups is not None or not isinstance(cv, int) or cv != 5):
         raise InputError("With a separate test set there are no folds. Leave out cv and groups.")
 
@@ -177,6 +182,11 @@ def _set_up(
     if test is not None and np.shape(y)[:1] != table.images.arrays[0].shape[:1]:
         raise InputError("The training images and their labels differ in number.")
     labels, seed = count_labels(table, *columns), seed_of(random_state)
+    if labels.counts.max() == 1:
+        raise InputError(
+            "Every image is a class of its own, so none can be recognized from the others. Check "
+            "which column holds the labels."
+        )
     if test is None:
         folds = make_folds(table, labels, cv, groups, seed)
     else:

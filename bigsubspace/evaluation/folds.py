@@ -1,5 +1,6 @@
 """From what `compare` is given as `cv` and `groups`, to divisions of the rows into folds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from natsort import index_natsorted
+from sklearn.model_selection import check_cv
 
 from bigsubspace.engine import fold_rules
 from bigsubspace.engine.labels import FoldRule, Labels
@@ -46,7 +48,8 @@ def make_folds(table: Table, labels: Labels, cv: Any, groups: Any, seed: int) ->
                 [Division(len(table), fold_rules.row_numbers)], "leave-one-out", leave_one_out=True
             )
         return _by_column(table, groups, "group")
-    if hasattr(cv, "split"):
+    is_pairs = isinstance(cv, list | tuple) and len(cv) > 0 and isinstance(cv[0], list | tuple)
+    if hasattr(cv, "split") or isinstance(cv, Iterator) or is_pairs:
         return _from_splitter(table, labels, cv, groups)
     if isinstance(cv, Integral):
         grouped = None if groups is None else Labels.count(table, column_source(groups), "group")
@@ -75,7 +78,7 @@ def _by_column(table: Table, values: Any, what: str) -> Folds:
     names = column.classes.tolist()
     always_trains = ("-1", "-1.0") if what == "fold" else ()
     tested = [at for at in index_natsorted(names) if str(names[at]) not in always_trains]
-    if len(names) < 2:
+    if len(names) < 2 or not tested:
         raise InputError(
             f"Every image is in {what} {names[0]!r}, which leaves none to train on or none to "
             f"test. Give at least two {what}s."
@@ -111,14 +114,16 @@ def _whole_groups(table: Table, labels: Labels, groups: Labels, count: int, seed
 def _from_splitter(table: Table, labels: Labels, splitter: Any, groups: Any) -> Folds:
     n = len(table)
     codes, _ = labels.attach(table).numbers()
-    splits = splitter.split(np.empty((n, 0)), codes, None if groups is None else np.asarray(groups))
+    groups = None if groups is None else np.asarray(groups)
+    splits = check_cv(splitter).split(np.empty((n, 0)), codes, groups)
+    name = repr(splitter) if hasattr(splitter, "split") else "the list of splits"
     columns: list[np.ndarray] = []
     for train, test in splits:
         own = np.full(n, UNUSED, np.int32)
         own[train], own[test] = ALWAYS_TRAIN, 0
         if not len(train) or not len(test) or (own != UNUSED).sum() != len(train) + len(test):
             raise InputError(
-                f"{splitter!r} gives a fold with no training rows, no test rows, or a row twice."
+                f"{name} gives a fold with no training rows, no test rows, or a row twice."
             )
         last = columns[-1] if columns else None
         # A split joins the last division if it uses the same rows and tests new ones.
@@ -131,8 +136,8 @@ def _from_splitter(table: Table, labels: Labels, splitter: Any, groups: Any) -> 
         else:
             columns.append(own)
     if not columns:
-        raise InputError(f"{splitter!r} gives no folds.")
+        raise InputError(f"{name} gives no folds.")
     divisions = [
         Division(int(own.max()) + 1, fold_rules.as_given, (Source(own),)) for own in columns
     ]
-    return Folds(divisions, f"{sum(d.count for d in divisions):,} folds from {splitter!r}")
+    return Folds(divisions, f"{sum(d.count for d in divisions):,} folds from {name}")

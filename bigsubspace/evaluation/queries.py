@@ -68,6 +68,8 @@ def check_defined(result: xr.Dataset, point: Point) -> None:
 
 def save_result(result: xr.Dataset, path: Url, *, force: bool = False) -> None:
     """Write a result as Zarr, which plain xarray opens too. `force` replaces an earlier output."""
+    if not isinstance(result, xr.Dataset):
+        raise InputError("save_result takes the result first, and then the path.")
     save_arrays(path, "result", result, force)
 
 

@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from bigsubspace.engine.labels import same_labels
 from bigsubspace.engine.resources import present_resources
 from bigsubspace.engine.tasks import compute
 from bigsubspace.errors import InputError
@@ -52,25 +53,20 @@ def export(
         written = write_columns(url, columns, kind=kind, force=force)
         if against is None:
             return 0
-        return int(compute("score", _matches(written[name].data, written[against].data))[0])
+        return int(
+            compute("score", same_labels(written[name].data, written[against].data).sum())[0]
+        )
 
     right = 0
 
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal right
         for batch in _batches(columns, values.chunks[0]):
-            right += 0 if against is None else int(_matches(batch[name], batch[against]))
+            right += 0 if against is None else int(same_labels(batch[name], batch[against]).sum())
             yield pd.concat([_frame(*item) for item in batch.items()], axis=1)
 
     write_csv(url, frames(), force)
     return right
-
-
-def _matches(predicted: Any, truth: Any) -> Any:
-    # A label table gives "7" where an IDX file gives 7. No number has more than 32 characters.
-    if (predicted.dtype.kind in "biuf") != (truth.dtype.kind in "biuf"):
-        predicted, truth = predicted.astype("U33"), truth.astype("U33")
-    return (predicted == truth).sum()
 
 
 def _batches(columns: dict[str, Any], chunks: tuple[int, ...]) -> Iterator[dict[str, np.ndarray]]:

@@ -80,6 +80,11 @@ def headline(result: xr.Dataset) -> str:
         return f"No pairing could be scored: {result.reason.values.flat[0]}."
     best, *others = ranked
     accuracy, lower, upper = rates_at(result, best)
+    if not accuracy:
+        return (
+            "No pairing recognizes any test image, as happens when no tested class is in its "
+            "training set. Check which columns hold the labels and the groups or folds."
+        )
     sentences = [
         f"{'The best pairing is' if others else 'The one pairing scored is'} {point_text(best)}: "
         f"it recognizes {accuracy:.2%} of {int(result.tested):,} test images (95% interval "

@@ -61,20 +61,21 @@ class StoredArray(ABC):
         start, stop, _ = box[0].indices(self.shape[0])
         return self.read(start, stop)[(slice(None), *box[1:])]
 
-    def lazy(self, rows: int) -> "da.Array":
-        """A Dask array in blocks of `rows` rows, which `stored_behind` recognizes."""
+    def lazy(self, *sizes: int) -> "da.Array":
+        """A Dask array in blocks of these sizes on its first axes, which `stored_behind` knows."""
         import dask.array as da
 
-        chunks = da.core.normalize_chunks((rows, *self.shape[1:]), self.shape)
+        chunks = da.core.normalize_chunks((*sizes, *self.shape[len(sizes) :]), self.shape)
         meta = np.empty((0,) * len(self.shape), self.dtype)
-        array = da.map_blocks(partial(_read_block, self, rows), chunks=chunks, meta=meta)
+        array = da.map_blocks(partial(_read_block, self, sizes), chunks=chunks, meta=meta)
         if self.identity is not None:
             _BEHIND[array.name] = self
         return array
 
 
-def _read_block(stored: StoredArray, rows: int, block_id: Any = None) -> np.ndarray:
-    return stored.read(block_id[0] * rows, (block_id[0] + 1) * rows)
+def _read_block(stored: StoredArray, sizes: tuple[int, ...], block_id: Any = None) -> np.ndarray:
+    places = zip(block_id, sizes, strict=False)
+    return stored.select(tuple(slice(at * size, (at + 1) * size) for at, size in places))
 
 
 def stored_behind(array: "da.Array") -> StoredArray | None:

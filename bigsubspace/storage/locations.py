@@ -70,7 +70,16 @@ class Location:
         """The location of a path or URL. One that is a location already keeps its options."""
         if isinstance(url, Location):
             return url
+        if not isinstance(url, str | os.PathLike):
+            raise InputError(
+                f"A path or URL is needed, not a {type(url).__name__}. Check the order."
+            )
         text = os.fspath(url)
+        if lone := re.match(r"(\w\w+):/(?!/)", text):
+            raise InputError(
+                f"{redact(text.replace(':/', '://', 1))} needs both slashes after "
+                f"{lone[1]}:, and must be given as text, since pathlib drops one."
+            )
         if not text:
             raise InputError("The path is empty. Give a file, a folder or a URL.")
         text = text.removeprefix("file://")

@@ -115,11 +115,16 @@ def _read_document(location: Location) -> Any:
     if content is None:
         if location.info() is None:
             raise InputError(f"There is nothing at {location}. Check the path.")
-        if any((location / name / DOCUMENT).info() for name in location.children()[:3]):
-            raise StoreError(
-                f"{location} has no {DOCUMENT}: it is incomplete, or only the folder above a "
-                "store. Give the store itself, or copy or write it again."
-            )
+        for name in location.children()[:5]:
+            if read_mark(location / name):
+                raise InputError(
+                    f"{location} is not a store, though it holds the store {name}. Give that one "
+                    "or, for a folder of images, make one with `bigsubspace ingest`."
+                )
+            if (location / name / DOCUMENT).info():
+                raise StoreError(
+                    f"{location} has no {DOCUMENT}: it is incomplete. Copy or write it again."
+                )
         raise InputError(
             f"{location} is not a bigsubspace dataset, model or result. "
             "If it holds images, `bigsubspace ingest` makes a dataset of them."

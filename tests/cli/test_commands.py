@@ -128,13 +128,17 @@ def test_nothing_is_replaced_without_force(here, line):
         ("predict d.zarr m.zarr p.csv", "holds a dataset"),
         ("predict m.zarr d.zarr p.txt", "must end in .csv or .zarr"),
         ("predict m.zarr small.zarr p.csv", "images of 8 x 8, and these are 4 x 4"),
-        ("predict m.zarr deep.zarr p.csv", "holds float32 images"),
+        ("predict m.zarr deep.zarr p.csv", "are float32 and the model's pixels were uint8"),
+        ("compare d.zarr out --test deep.zarr", "are float32"),
+        ("compare d.zarr out --label path", "a class of its own"),
+        ("compare . out", "holds the store d.zarr"),
+        ("fit d.zarr s3:/bucket/m.zarr", "s3://bucket"),
     ],
 )
 def test_a_mistake_gets_one_clear_message(here, digits, line, message):
     bs.LDA().fit(*digits).save("m.zarr")
     bs.write_dataset("small.zarr", digits[0][:, :4, :4])
-    bs.write_dataset("deep.zarr", digits[0].astype("f4") / 255)
+    bs.write_dataset("deep.zarr", digits[0].astype("f4") / 255, label=digits[1])
     result = run(line, 2)
     assert message in result.stderr
     assert result.stderr.count("Error") == 1
@@ -142,7 +146,7 @@ def test_a_mistake_gets_one_clear_message(here, digits, line, message):
 
 
 def test_the_choices_are_the_librarys():
-    assert (options.SUBSPACES, options.CLASSIFIERS) == (tuple(SUBSPACES), tuple(CLASSIFIERS))
+    assert (tuple(SUBSPACES), tuple(CLASSIFIERS)) == (options.SUBSPACES, options.CLASSIFIERS)
 
 
 def test_help_imports_no_heavy_library():

@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import bigsubspace as bs
 from bigsubspace.engine.sources import Source
 from bigsubspace.engine.tables import Table
+from bigsubspace.errors import StoreError
 from tests.oracles import blobs
 
 SMALL_PARTITIONS = {"bigsubspace.partition-size": 1500}
@@ -68,6 +69,7 @@ def test_every_kind_of_array_on_worker_processes(client, tmp_path):
         stored.images.transpose("y", "sample", "x"),
         zarr.open_array(tmp_path / "x.zarr/images"),
         zarr.create_array(tmp_path / "v2.zarr", data=images, chunks=(50, 3, 5), zarr_format=2),
+        stored.images.transpose("y", "x", "sample").compute(),
         xr.DataArray(images),
         da.from_array(images, chunks=(50, 3, 10)).persist(),
         unknown,
@@ -138,3 +140,23 @@ with local_cluster(1) as cluster, cluster.get_client() as client:
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert ran.stdout.strip() == "set()"
+
+
+def test_chunks_that_cut_across_many_images_are_still_checked(tmp_path, monkeypatch):
+    monkeypatch.setattr("bigsubspace.engine.sources.GROUP_BYTES", 1000)
+    images, labels = blobs(100, 60, 4)
+    array = zarr.create_array(tmp_path / "z", data=images, chunks=(100, 25))
+    assert Source(array).in_graph
+    assert_identical(bs.LDA().fit(array, labels), bs.LDA().fit(images, labels))
+    (tmp_path / "z/c/0/2").write_bytes(b"")
+    with pytest.raises(StoreError, match="chunk c/0/2 is cut short"):
+        bs.LDA().fit(array, labels)
+
+
+def test_lazy_output_can_feed_another_pass_under_a_checkpoint(tmp_path, digits):
+    stored = bs.write_dataset(tmp_path / "x.zarr", digits[0], label=digits[1])
+    with bs.checkpoint(tmp_path / "progress"):
+        found = bs.GaussianML().fit(bs.PCA(9).fit_transform(stored.images), stored.label)
+    assert_allclose(
+        found.means_, bs.GaussianML().fit(bs.PCA(9).fit_transform(digits[0]), digits[1]).means_
+    )

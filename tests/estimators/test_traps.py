@@ -1,5 +1,6 @@
 """Inputs on which other libraries have given wrong answers."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -202,7 +203,7 @@ def test_no_rows(images):
     [
         (np.zeros((2, 4, 16), np.uint8), "images of 8 x 8, and these are 4 x 16"),
         (np.zeros((8, 8), np.uint8), r"pass image\[None\]"),
-        (np.zeros((2, 8, 8), np.uint16), "uint16 and the model's were uint8"),
+        (np.zeros((2, 8, 8), np.uint16), "uint16 and the model's pixels were uint8"),
     ],
 )
 def test_other_images_are_never_scored(digits, images, message):
@@ -228,3 +229,75 @@ def test_other_images_are_never_scored(digits, images, message):
 def test_bad_parameters(digits, model, message):
     with pytest.raises(InputError, match=message):
         model.fit(*digits)
+
+
+@pytest.mark.parametrize("kind", ["no-data image", "distant clusters"])
+def test_float32_images_that_dwarf_the_rest(kind):
+    rows, labels = blobs(3000, 200, 3, dtype="f4")
+    if kind == "no-data image":
+        rows[0] = -9999 * 255
+    else:
+        rows += 1e5 * np.random.default_rng(0).standard_normal((5, 200))[np.arange(3000) % 5]
+    lazy = da.from_array(rows, (500, 200))
+    with dask.config.set({"bigsubspace.partition-size": "400kB"}):
+        pca, lda = bs.PCA(30).fit(lazy), bs.LDA(shrinkage=0).fit(lazy, labels)
+    assert_allclose(pca.explained_variance_, oracles.pca(flat(rows), 30)[0], rtol=1e-4)
+    expected = oracles.lda(flat(rows), labels, shrinkage=0)[1]
+    assert_allclose(lda.components_, expected, atol=1e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("solver", ROUTES)
+@pytest.mark.parametrize("scale", [1e-100, 1e80])
+def test_extreme_scales(solver, scale):
+    rows, _ = blobs(200, 150, 2, dtype=float)
+    variances = bs.PCA(5, solver=solver).fit(rows * scale).explained_variance_
+    assert_allclose(variances / scale**2, oracles.pca(rows, 5)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("solver", ROUTES)
+def test_of_duplicate_images_the_first_is_the_neighbour(solver):
+    images = np.random.default_rng(0).integers(0, 255, (70, 300), np.uint8)
+    labels, subspace = np.arange(70) % 2, bs.PCA(7, solver=solver)
+    twice = da.from_array(np.vstack([images, images]), (33, 300)), np.r_[labels, 1 - labels]
+    with dask.config.set({"bigsubspace.partition-size": "10kB"}):
+        model = bs.SubspaceClassifier(subspace, "knn").fit(*twice)
+        result = bs.compare(
+            *twice,
+            test=(images ^ 1, labels),
+            subspaces={"pca": subspace},
+            classifiers="knn",
+            dimensions=[5, 7],
+        )
+    assert_array_equal(model.predict(images ^ 1), labels)
+    assert_array_equal(result.accuracy, 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "change"),
+    [
+        (bs.LDA(), {"standardize": True}),
+        (bs.PCA(9, random_state=np.random.RandomState(0)), {"whiten": True}),
+        (bs.KNeighbors(), {"n_neighbors": 15}),
+    ],
+)
+def test_parameters_set_after_a_fit_change_nothing(digits, tmp_path, model, change):
+    def answers(fitted):
+        if isinstance(fitted, bs.PCA):
+            return fitted.inverse_transform(fitted.transform(digits[0]))
+        return fitted.predict(digits[0])
+
+    expected = answers(model.fit(*digits))
+    model.set_params(**change).save(tmp_path / "m")
+    assert_array_equal(answers(model), expected)
+    assert_array_equal(answers(bs.load(tmp_path / "m")), expected)
+
+
+@pytest.mark.parametrize("kind", ["S", "T", object])
+def test_score_takes_any_labels_that_fit_does(digits, kind):
+    labels = digits[1].astype(kind)
+    model = bs.LDA().fit(digits[0], labels)
+    expected = np.mean(model.predict(digits[0]) == labels)
+    assert model.score(digits[0], labels) == expected > 0.95
+    assert (
+        model.score(digits[0], da.from_array(digits[1].astype(str).astype(object), 500)) == expected
+    )

@@ -102,6 +102,8 @@ def test_splitters(splitter):
     images, labels = blobs(160, 20, 3)
     result = bs.compare(images, labels, cv=splitter, dimensions=[2, 4])
     assert_equals_refit(result, flat(images), labels, list(splitter.split(images, labels)), least=6)
+    listed = bs.compare(images, labels, cv=splitter.split(images, labels), dimensions=[2, 4])
+    xr.testing.assert_equal(listed.accuracy, result.accuracy)
 
 
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
@@ -292,6 +294,10 @@ def test_the_same_result_from_a_store_on_workers_and_from_storage(client, tmp_pa
         ({"cv": 3, "groups": np.arange(1797) % 2}, "2 groups make from 2 to 2 folds"),
         ({"cv": np.zeros(1797, int)}, "Every image is in fold 0"),
         ({"cv": np.arange(5)}, "Give one fold for each image"),
+        ({"groups": "half"}, "as ds.label or ds"),
+        ({"test": np.zeros((3, 8, 8))}, "must be a pair"),
+        ({"test": (np.zeros((1, 8, 8), "u1"), ["0"])}, "only one set is numbers"),
+        ({"test": (np.zeros((1, 8, 8)), [0])}, "are float64 and the training"),
         ({"dimensions": [100]}, "at most 64 dimensions"),
         ({"dimensions": range(3)}, "whole number from 1, not 0"),
         ({"classifiers": ["forest"]}, "one of 'centroid', 'knn'"),
@@ -302,3 +308,12 @@ def test_the_same_result_from_a_store_on_workers_and_from_storage(client, tmp_pa
 def test_mistakes_in_the_call(digits, options, message):
     with pytest.raises(InputError, match=message):
         bs.compare(*digits, **options)
+
+
+@pytest.mark.parametrize("cv", [5, "loo"])
+def test_a_fraction_caps_a_pca_that_is_not_refitted(digits, cv):
+    images, labels = digits[0][:100], digits[1][:100]
+    result = bs.compare(
+        images, labels, subspaces={"pca": bs.PCA(0.7)}, classifiers="centroid", cv=cv, refit=False
+    )
+    assert result.accuracy.count() == bs.PCA(0.7).fit(images).n_components_
