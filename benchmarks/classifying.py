@@ -46,8 +46,8 @@ def folds():
     return lambda found: np.nanmax(abs(found - true))
 
 
-@folds.contender("bigsubspace, 2 workers", True)
 @folds.contender("bigsubspace, threads", False)
+@folds.contender("bigsubspace, 2 workers", True)
 def our_folds(on_workers):
     from bigsubspace import LDA, PCA, compare, open_dataset
 
@@ -151,9 +151,15 @@ def pca_and_qda(package):
     return make_pipeline(PCA(50), QuadraticDiscriminantAnalysis()).fit(rows, labels)
 
 
+def first_images(n):
+    import zarr
+
+    return zarr.open_array(path_of("million") / "images", mode="r")[:n].reshape(n, -1)
+
+
 def prediction_check():
     def reference():
-        return pca_and_qda("sklearn").predict(inputs.load(path_of("million"))[:200_000])
+        return pca_and_qda("sklearn").predict(first_images(200_000))
 
     true = inputs.kept("predictions", reference)
     return lambda found: np.mean(found != true[: len(found)])
@@ -168,7 +174,7 @@ one = job("predict-one", "Predict one image", UNLIKE)(prediction_check)
 @many.contender("bigsubspace", "bigsubspace", 200_000)
 @one.contender("bigsubspace", "bigsubspace", 1)
 def predict(package, n):
-    model, rows = pca_and_qda(package), inputs.load(path_of("million"))[:n].copy()
+    model, rows = pca_and_qda(package), first_images(n)
     yield lambda: model.predict(rows)
 
 

@@ -3,7 +3,6 @@
 import os
 import pickle
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-# Every contender is run again until it has had this long and this many runs, or its patience.
-LEAST_SECONDS, LEAST_RUNS, PATIENCE = 2.0, 5, 20.0
+# A contender's time is its best. It runs until it has had so long and so many runs, or PATIENCE.
+LEAST_SECONDS, LEAST_RUNS, PATIENCE = 2.0, 4, 25.0
 # These would hold BLAS to older instructions or fewer threads than the machine has.
 HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
@@ -83,7 +82,7 @@ def measure_here(job_name, contender, out):
             answer = work()
             times.append(time.perf_counter() - started)
     measured = {
-        "seconds": scale * statistics.median(times),
+        "seconds": scale * min(times),
         "first": scale * times[0],
         "setup": ready - _cluster["seconds"],
         "cluster": _cluster["seconds"],

@@ -5,12 +5,11 @@ The eigenvalues of ``diag(e) - w z z'`` are the roots t of the secular equation
 eigenpairs take O(r k) operations, where a dense solver takes O(r^3).
 """
 
-import ctypes
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-from scipy.linalg import cython_lapack
+
+from bigsubspace.core import lapack
 
 EPSILON = float(np.finfo(np.float64).eps)
 # Up to this order the dense solver is the faster.
@@ -78,7 +77,7 @@ def _first_roots(
     # digits that keep the vectors orthogonal.
     roots, gaps = np.empty(k), np.empty((k, len(poles)))
     for j in range(k):
-        _dlaed4(len(poles), j + 1, poles, u, gaps[j], rho, roots[j:])
+        _check(lapack.dlaed4(len(poles), j + 1, poles, u, gaps[j], rho, roots[j:]))
     axes = np.divide(u, gaps, out=gaps)
     axes /= np.sqrt(np.vecdot(axes, axes))[:, None]
     return roots, axes
@@ -90,36 +89,10 @@ def _all_roots(
     """The same from one call that finds them all, which is the faster where most are wanted."""
     r = len(poles)
     roots, work, axes = np.empty(r), np.empty((r, r)), np.empty((r, r))
-    _dlaed9(r, 1, r, r, roots, work, r, rho, poles, u, axes, r)
+    _check(lapack.dlaed9(r, 1, r, r, roots, work, r, rho, poles, u, axes, r))
     return roots[:k], axes[:k]
 
 
-def _lapack(name: str) -> Callable[..., None]:
-    """A routine of SciPy's LAPACK that runs without the GIL, less its last argument, `info`.
-
-    SciPy's only Python wrapper for the secular equation, `lasd4`, holds the GIL.
-    """
-    text, anything = ctypes.c_char_p, ctypes.py_object
-    label = ctypes.PYFUNCTYPE(text, anything)(("PyCapsule_GetName", ctypes.pythonapi))
-    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, anything, text)
-    capsule = cython_lapack.__pyx_capi__[name]
-    address = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label(capsule))
-    routine = ctypes.CFUNCTYPE(None)(address)
-
-    def call(*arguments: np.ndarray | float) -> None:
-        info = ctypes.c_int()
-        routine(*map(_reference, arguments), ctypes.byref(info))
-        if info.value:
-            raise np.linalg.LinAlgError(f"{name} did not converge")
-
-    return call
-
-
-def _reference(value: np.ndarray | float) -> object:
-    """Fortran takes every argument by its address."""
-    if isinstance(value, np.ndarray):
-        return ctypes.byref(ctypes.c_char.from_buffer(value.data))
-    return ctypes.byref(ctypes.c_int(value) if isinstance(value, int) else ctypes.c_double(value))
-
-
-_dlaed4, _dlaed9 = _lapack("dlaed4"), _lapack("dlaed9")
+def _check(info: int) -> None:
+    if info:
+        raise np.linalg.LinAlgError("the secular equation did not converge")

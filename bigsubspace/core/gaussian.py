@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
+from bigsubspace.core.lapack import dpotrf, dtrtri
 from bigsubspace.core.pixels import reciprocal, tiles
 from bigsubspace.core.rules import Limit, Verdicts
 from bigsubspace.core.statistics import ClassScatters, Means, Scatter
@@ -219,10 +219,11 @@ class GaussianMethod:
 
 def _inverse_factors(covariances: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Limit | None]:
     """L^-1 for the largest leading block that is regular in every one of the matrices."""
-    k, limit = covariances.shape[1], None
-    inverses = np.zeros_like(covariances)
-    for code, covariance in enumerate(covariances):
-        factor, failed = dpotrf(covariance[:k, :k], lower=True)
+    order = k = covariances.shape[1]
+    # LAPACK sees each transposed, and so leaves its lower factor in our upper triangle.
+    factors, limit = np.ascontiguousarray(np.triu(covariances)), None
+    for code, (factor, covariance) in enumerate(zip(factors, covariances, strict=True)):
+        failed = dpotrf(b"L", k, factor, order)
         pivots = factor.diagonal()[: failed - 1 if failed else k] ** 2
         level = (1e-12 * covariance.diagonal() + noise)[: len(pivots)]
         regular = int(np.cumprod(pivots > level).sum())
@@ -232,6 +233,5 @@ def _inverse_factors(covariances: np.ndarray, noise: np.ndarray) -> tuple[np.nda
                 limit = Limit(k, "has a singular covariance", code)
             else:
                 limit = Limit(k, "the pooled covariance is singular")
-        if k:
-            inverses[code, :k, :k] = dtrtri(factor[:k, :k], lower=True)[0]
-    return inverses[:, :k, :k], limit
+        dtrtri(b"L", b"N", k, factor, order)
+    return np.ascontiguousarray(factors[:, :k, :k].mT), limit

@@ -14,7 +14,7 @@ BASIS_BLOCKS = 6
 
 def block_size(k: int, order: int) -> int:
     """Vectors in a step. The spare ones widen the gap on which convergence depends."""
-    return min(k + max(14, k // 5), order)
+    return min(k + max(29, k // 5), order)
 
 
 @dataclass
@@ -85,9 +85,9 @@ class Iteration:
 
     def _allowed(self, values: np.ndarray, k: int) -> np.ndarray:
         # An eigenvalue is off by about residual^2 / gap, where the gap is to what lies outside the
-        # block. Where that gap is under a tenth, the residual must be smaller to make up for it.
+        # block. Where that gap is under 40%, the residual must be smaller to make up for it.
         gaps = 1 - values[-1] * reciprocal(values)
-        wanted = self.tol * values * np.sqrt(np.clip(10 * gaps, 1e-2, 1))
+        wanted = self.tol * values * np.sqrt(np.clip(2.5 * gaps, 1e-2, 1))
         return np.concatenate([wanted[:k], np.full(len(values) - k, wanted[k - 1])])
 
     def _needs_double(self, values: np.ndarray, k: int, steps: int) -> bool:

@@ -1,5 +1,6 @@
 """What one pass of the Krylov route sums: X'(XQ), fused, and the moments that centre it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,24 +20,25 @@ class Multiplier:
     standardize: bool
     wants_squares: bool
 
-    def empty(self) -> list:
-        """The sums of no rows. The last row of the array is the plain sum."""
-        return [0, 0.0, np.zeros((len(self.axes) + 1, len(self.shift)))]
-
-    def add(self, sums: list, pixels: np.ndarray) -> None:
-        """Take in a block."""
-        rows = np.empty(pixels.shape, self.axes.dtype)
-        for tile in tiles(*pixels.shape):
-            rows[tile] = (
-                standardized(pixels[tile], rows.dtype) if self.standardize else pixels[tile]
-            )
-            rows[tile] -= self.shift
-            if self.wants_squares:
-                sums[1] += float(np.vecdot(rows[tile], rows[tile]).sum(dtype=float))
-        scores = np.ones((len(rows), len(self.axes) + 1), rows.dtype)
-        np.matmul(rows, self.axes.T, out=scores[:, :-1])
-        sums[2] += scores.T @ rows
-        sums[0] += len(rows)
+    def __call__(self, blocks: Iterable[np.ndarray]) -> list:
+        """The three sums over these blocks. The last row of the array is the plain sum."""
+        n, squares, products = 0, 0.0, np.zeros((len(self.axes) + 1, len(self.shift)))
+        room = np.empty((0, len(self.shift)), self.axes.dtype)
+        for pixels in blocks:
+            if len(room) < len(pixels):
+                room = np.empty(pixels.shape, room.dtype)
+            rows = room[: len(pixels)]
+            for tile in tiles(*pixels.shape):
+                some = pixels[tile]
+                rows[tile] = standardized(some, rows.dtype) if self.standardize else some
+                rows[tile] -= self.shift
+                if self.wants_squares:
+                    squares += float(np.vecdot(rows[tile], rows[tile]).sum(dtype=float))
+            scores = np.ones((len(rows), len(products)), rows.dtype)
+            np.matmul(rows, self.axes.T, out=scores[:, :-1])
+            products += scores.T @ rows
+            n += len(rows)
+        return [n, squares, products]
 
     def centre(self, sums: list) -> tuple[np.ndarray, float, np.ndarray]:
         """The mean, the trace of St, and Q St."""

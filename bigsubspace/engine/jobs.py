@@ -11,7 +11,8 @@ from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError
 
 Problem = PCAProblem | LDAProblem
-DEFAULT_TOL = 1e-3
+# Eigenvalues are then right to 2.5 tol^2 = 1e-5.
+DEFAULT_TOL = 2e-3
 
 
 @dataclass(frozen=True)

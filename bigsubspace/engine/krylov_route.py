@@ -113,7 +113,4 @@ def _sketch(
 
 
 def _multiply(multiplier: Multiplier, fold: int | None, blocks: Iterator[Block]) -> list:
-    sums = multiplier.empty()
-    for _, pixels in _training_pixels(blocks, fold):
-        multiplier.add(sums, pixels)
-    return sums
+    return multiplier(pixels for _, pixels in _training_pixels(blocks, fold))

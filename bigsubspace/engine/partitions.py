@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigsubspace.engine.resources import Resources
+from bigsubspace.engine.schedulers import QUEUED_ABOVE
 from bigsubspace.engine.sources import GROUP_BYTES, Part, Source
 from bigsubspace.errors import InputError
 
@@ -33,7 +34,9 @@ def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarr
         n * output_bytes / bounded,
         n / MOST_PARTITION_ROWS,
     )
-    even = ceil(max(needed, resources.partitions) / resources.slots) * resources.slots
+    # We do not submit a lazy result ourselves, so it has tasks enough for Dask to spread.
+    least = (QUEUED_ABOVE + 1) * resources.slots if output_bytes else 1
+    even = ceil(max(needed, least, resources.partitions) / resources.slots) * resources.slots
     worthwhile = n * max(source.row_bytes, output_bytes) // SMALLEST_PARTITION_BYTES
     count = min(max(ceil(needed), min(even, worthwhile), 1), n)
     if count <= 1:

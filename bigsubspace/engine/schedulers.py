@@ -1,7 +1,8 @@
 """Runs a graph on whichever Dask scheduler is active, with progress and without hanging."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, KilledWorker, wait
 from distributed.comm import CommClosedError
 
@@ -19,6 +20,8 @@ from bigsubspace.engine.settings import shows_progress
 from bigsubspace.errors import ClusterError
 
 POLL_SECONDS = 0.5
+# Dask queues like tasks, and so spreads them, when there are more than this many for each thread.
+QUEUED_ABOVE = 2
 
 
 def run_graph(
@@ -50,11 +53,11 @@ def _run_on_cluster(
     counted: Sequence[Any],
     advance: Advance,
 ) -> list[Any]:
-    ready_workers(client)
+    places = _spread(graph, counted, ready_workers(client))
     # A future would pin its partial result in memory, so progress watches empty tasks instead.
     names = [(f"progress-{id(graph):x}", str(key)) for key in counted if shows_progress()]
     ticks = {tick: Task(tick, _nothing, TaskRef(key)) for tick, key in zip(names, counted)}  # noqa: B905
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), dask.annotate(workers=places, allow_other_workers=True):
         # Only a model makes our graphs large. It is there once, and unlike scattered data it
         # survives the loss of any worker.
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -78,6 +81,23 @@ def _run_on_cluster(
     finally:
         for future in (*results, *pending):
             future.release()
+
+
+def _spread(
+    graph: Mapping[Any, Any], keys: Sequence[Any], workers: Mapping[str, Any]
+) -> Callable[[Any], list[str]]:
+    """A preferred worker for each task, where there are too few tasks for Dask to queue.
+
+    It would otherwise send them all to the one worker that holds their model.
+    """
+    slots = [address for address, worker in workers.items() for _ in range(worker["nthreads"])]
+    places = defaultdict(list)
+    if len(keys) <= QUEUED_ABOVE * len(slots):
+        for at, key in enumerate(keys):
+            inputs = [graph[each] for each in getattr(graph[key], "dependencies", ())]
+            if inputs and all(isinstance(each, DataNode) for each in inputs):
+                places[key].append(slots[at * len(slots) // len(keys)])
+    return places.__getitem__
 
 
 def _nothing(value: object) -> None:

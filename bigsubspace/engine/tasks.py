@@ -18,7 +18,7 @@ from bigsubspace.engine.checkpoints import Checkpoint, active_checkpoint, job_ke
 from bigsubspace.engine.progress import progress
 from bigsubspace.engine.resources import local_resources
 from bigsubspace.engine.schedulers import run_graph
-from bigsubspace.engine.threads import one_blas_thread
+from bigsubspace.engine.threads import task_settings
 
 T = TypeVar("T")
 
@@ -170,7 +170,7 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
 
 
 def _apply(function: Callable[..., T], item: Any, *blocks: Any) -> T:
-    with one_blas_thread:
+    with task_settings:
         return function(item, *blocks)
 
 

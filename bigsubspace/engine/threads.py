@@ -1,11 +1,27 @@
-"""Keeps BLAS threads times task threads within the cores."""
+"""Process-wide settings that hold while tasks run: BLAS threads, and the reuse of memory."""
 
+import ctypes
+import os
+import platform
 import threading
 from functools import cache
 from typing import Any
 
+import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
 from threadpoolctl import ThreadpoolController
+
+# Parameters of glibc's `mallopt`, and the largest allocation that it will serve from its heap.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, LARGEST_ON_HEAP = -1, -3, 2**25
+
+
+@cache
+def _eager_malloc() -> ctypes.CDLL | None:
+    """glibc, if it has been told to return freed memory at once, as Dask tells its workers."""
+    # Left to itself, it raises both thresholds to suit the largest allocation that it has freed.
+    np.empty(LARGEST_ON_HEAP - 2**16, np.uint8)
+    is_told = os.environ.get("MALLOC_TRIM_THRESHOLD_", "").isdigit()
+    return ctypes.CDLL(None) if is_told and platform.libc_ver()[0] == "glibc" else None
 
 
 @cache
@@ -13,10 +29,12 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-class _OneBlasThread:
-    """Holds BLAS to one thread while any task of this process is inside.
+class _TaskSettings:
+    """Holds BLAS to one thread, and lets a block reuse the memory of the block before it.
 
-    The limit is process-wide, so the first task in sets it and the last one out lifts it.
+    On a Dask worker each temporary array would otherwise be mapped and faulted in anew, which
+    can cost more than the arithmetic. Both settings are process-wide, so the first task in makes
+    them and the last one out undoes them.
     """
 
     def __init__(self) -> None:
@@ -27,6 +45,9 @@ class _OneBlasThread:
         with self._lock:
             if not self._inside:
                 self._limit: Any = _blas().limit(limits=1)
+                if libc := _eager_malloc():
+                    libc.mallopt(M_MMAP_THRESHOLD, LARGEST_ON_HEAP)
+                    libc.mallopt(M_TRIM_THRESHOLD, 4 * LARGEST_ON_HEAP)
             self._inside += 1
 
     def __exit__(self, *exception: object) -> None:
@@ -34,6 +55,8 @@ class _OneBlasThread:
             self._inside -= 1
             if not self._inside:
                 self._limit.restore_original_limits()
+                if libc := _eager_malloc():
+                    libc.mallopt(M_TRIM_THRESHOLD, int(os.environ["MALLOC_TRIM_THRESHOLD_"]))
 
 
-one_blas_thread = _OneBlasThread()
+task_settings = _TaskSettings()

@@ -31,8 +31,8 @@ from bigsubspace.engine.tasks import Tasks, merge
 from bigsubspace.evaluation.bases import Bases, Found
 from bigsubspace.evaluation.folds import Folds
 
-# The components of each subspace that a result keeps as images.
-SHOWN_COMPONENTS = 50
+# A result keeps so many components of each subspace as images: the most that fill these pixels.
+SHOWN_COMPONENTS, SHOWN_PIXELS = (10, 50), 2**21
 
 
 @dataclass(frozen=True)
@@ -199,9 +199,10 @@ class Run:
     def _shown(self, found: Found, views: dict[bool, View]) -> Found:
         """The leading components of each subspace as images, with one pass for each view."""
         shown = dict(found)
+        count = int(np.clip(SHOWN_PIXELS // self.job.table.images.width, *SHOWN_COMPONENTS))
         for flag, view in views.items():
             own = {
-                at: replace(each, components=each.components[: min(each.rank, SHOWN_COMPONENTS)])
+                at: replace(each, components=each.components[: min(each.rank, count)])
                 for at in self._problems(flag)
                 if isinstance(each := found[at], Subspace)
             }
