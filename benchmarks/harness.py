@@ -71,6 +71,12 @@ def clean_environment():
     return {name: value for name, value in os.environ.items() if name not in HANDICAPS}
 
 
+def restart_unhindered():
+    """Start this program again without the `HANDICAPS`, which BLAS reads only as it loads."""
+    if os.environ.keys() & set(HANDICAPS):
+        os.execve(sys.executable, sys.orig_argv, clean_environment())
+
+
 def measure_here(job_name, contender, out):
     setup, arguments, _, scale = JOBS[job_name].contenders[contender]
     started, times = time.perf_counter(), []

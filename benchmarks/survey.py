@@ -1,10 +1,9 @@
 """``python -m benchmarks.survey``: every call, through every kind of input, at untuned sizes.
 
-Each cell is how many times as fast we are as scikit-learn, which is handed the images already in
-memory, and casts them to float32 itself. Each time is the better of two runs.
+Each cell is how many times as fast we are as scikit-learn in float32. Its time includes the cast
+and, where we read a store, loading that store with zarr-python. Each time is the better of two runs.
 """
 
-import os
 import sys
 import time
 from pathlib import Path
@@ -20,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 
 import bigsubspace as bs
 from benchmarks import inputs
-from benchmarks.harness import HANDICAPS, clean_environment, cluster
+from benchmarks.harness import cluster, restart_unhindered
 
 K = 30
 
@@ -109,9 +108,13 @@ def main(only, folder):
             ]
             peer, cells = np.array(peer_times(images, labels)), [name]
             model = bs.SubspaceClassifier(bs.PCA(K), "linear").fit(images, labels)
-            for *data, scheduler in kinds:
+            plain, ours = (
+                seconds(lambda path=path: zarr.open_array(folder / path)[:])
+                for path in ("z", "x/images")
+            )
+            for (*data, scheduler), loading in zip(kinds, [0, 0, plain, ours, ours], strict=True):
                 with dask.config.set(scheduler=scheduler):
-                    ratios = peer / our_times(model, *data)
+                    ratios = (peer + loading) / our_times(model, *data)
                 cells.append(
                     " / ".join(
                         f"{ratio:.0f}" if ratio > 9.5 else f"{ratio:.1f}" for ratio in ratios
@@ -121,7 +124,6 @@ def main(only, folder):
 
 
 if __name__ == "__main__":
-    if os.environ.keys() & set(HANDICAPS):
-        os.execve(sys.executable, sys.orig_argv, clean_environment())
+    restart_unhindered()
     with TemporaryDirectory() as scratch:
         main(" ".join(sys.argv[1:]), Path(scratch))

@@ -1,5 +1,6 @@
 """Scatter statistics of whole images: exact integer sums, wherever the pixels allow."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -35,10 +36,14 @@ class ByteSums:
         self.sums += class_sums(rows, codes, len(self.counts))
         add_cross_product(self.cross, rows)
 
-    def __add__(self, other: "ByteSums") -> "ByteSums":
-        return ByteSums(
-            self.counts + other.counts, self.sums + other.sums, self.cross + other.cross
-        )
+    def __add__(self, other: Self) -> Self:
+        return deepcopy(self).__iadd__(other)
+
+    def __iadd__(self, other: Self) -> Self:
+        self.counts += other.counts
+        self.sums += other.sums
+        self.cross += other.cross
+        return self
 
     def scatter(self) -> Scatter:
         """Centre the sums. Only because they are exact may that be done by subtraction."""

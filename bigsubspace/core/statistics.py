@@ -92,11 +92,13 @@ class Means:
         return rest
 
     def __add__(self, other: Self) -> Self:
-        total = deepcopy(self)
-        total._add_sums(other)
+        return deepcopy(self).__iadd__(other)
+
+    def __iadd__(self, other: Self) -> Self:
+        self._add_sums(other)
         present = np.flatnonzero(other.counts)
-        total._absorb(present, other.counts[present], other.means[present])
-        return total
+        self._absorb(present, other.counts[present], other.means[present])
+        return self
 
     def _absorb(self, present: np.ndarray, counts: np.ndarray, means: np.ndarray) -> None:
         before = self.counts[present]

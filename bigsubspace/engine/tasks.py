@@ -1,5 +1,6 @@
 """One function over many items: as a list, joined by a tree, or as part of a lazy graph."""
 
+import operator
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,13 +24,13 @@ from bigsubspace.engine.threads import task_settings
 T = TypeVar("T")
 
 
-def merge(left: Any, right: Any) -> Any:
-    """Add two partial results, item by item in lists. None is nothing. Neither changes."""
+def merge(left: Any, right: Any, add: Callable[[Any, Any], Any] = operator.add) -> Any:
+    """Add two partial results, item by item in lists. None is nothing."""
     if left is None or right is None:
         return right if left is None else left
     if isinstance(left, list):
-        return [merge(*pair) for pair in zip(left, right, strict=True)]
-    return left + right
+        return [merge(one, other, add) for one, other in zip(left, right, strict=True)]
+    return add(left, right)
 
 
 def join_in_tree(items: Iterable[T], join: Callable[[T, T], T]) -> T:
@@ -105,8 +106,8 @@ class Tasks:
         return graph, keys
 
     def _reduce(self) -> Any:
-        if self.local:
-            return join_in_tree(self._run_here(), merge)
+        if self.local:  # No task is ever run again here, so a partial result may be added to.
+            return join_in_tree(self._run_here(), partial(merge, add=operator.iadd))
         graph, keys = self.as_graph()
 
         def join(left: Any, right: Any) -> Any:
