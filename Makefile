@@ -2,9 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench wheel lock
 
-demo: .venv/.ready
+demo: .venv/.installed
 	$(BIN)/bigsubspace demo --workers 2 --force
 
 test: .venv/.ready
@@ -19,9 +19,22 @@ lint: .venv/.ready
 bench: .venv/.ready
 	$(BIN)/python -m benchmarks $(JOBS)
 
-.venv/.ready: pyproject.toml requirements.lock
+# Builds the sdist, and from it the wheel, and runs the demo from that alone, outside the checkout.
+wheel: .venv/.ready
+	rm -rf dist
+	$(BIN)/python -m build --quiet
+	set -e; scratch="$$(mktemp -d)"; trap 'rm -rf "$$scratch"' EXIT; cd "$$scratch"; \
+	$(PYTHON) -m venv clean; \
+	clean/bin/pip install --quiet --constraint "$(CURDIR)/requirements.lock" "$(CURDIR)"/dist/*.whl; \
+	clean/bin/bigsubspace demo --workers 2
+
+.venv/.installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.lock --editable .
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable .
+	touch $@
+
+.venv/.ready: .venv/.installed
+	$(BIN)/pip install --quiet --requirement requirements.lock
 	touch $@
 
 # Pins every dependency, for all platforms and Python versions. Needs uv.

@@ -25,11 +25,12 @@ def rate(multiply_adds, call):
 def main():
     rng = np.random.default_rng(0)
     square, total = rng.random((2048, 2048)), np.zeros((1536, 1536))
-    single, octets = square.astype("f4"), (square[:, :1536] * 255).astype("u1")
+    pair, octets = np.stack([square, square.T]), (square[:, :1536] * 255).astype("u1")
+    singles = pair.astype("f4")
     peaks = {
         "8-bit": rate(2048 * 1536**2 / 2, lambda: add_cross_product(total, octets)),
-        "float32": rate(2048**3, lambda: single @ single[::-1].copy()),
-        "float64": rate(2048**3, lambda: square @ square[::-1].copy()),
+        "float32": rate(2048**3, lambda: np.matmul(*singles)),
+        "float64": rate(2048**3, lambda: np.matmul(*pair)),
     }
     rows, codes = (values[:4096] for values in inputs.fashion())
     floats, wide = rows.astype("f4"), inputs.varied(512, (128, 128))[0].reshape(512, -1)

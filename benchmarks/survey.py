@@ -1,7 +1,8 @@
 """``python -m benchmarks.survey``: every call, through every kind of input, at untuned sizes.
 
 Each cell is how many times as fast we are as scikit-learn in float32. Its time includes the cast
-and, where we read a store, loading that store with zarr-python. Each time is the better of two runs.
+and, where we read a store, loading that store with zarr-python.
+Each time is the better of two runs.
 """
 
 import sys

@@ -1,16 +1,16 @@
 """A small tree of images whose pixels say which file they are, and an S3 server."""
 
 import io
-import socket
-import subprocess
-import sys
-import time
 import uuid
 
 import fsspec
 import numpy as np
 import pytest
 from PIL import Image
+
+from tests.failure.conftest import s3_server
+
+__all__ = ["s3_server"]
 
 
 @pytest.fixture
@@ -39,23 +39,13 @@ def tree(tmp_path, png):
 
 
 @pytest.fixture(scope="session")
-def s3_options():
+def s3_options(s3_server):
     """The fsspec options of a moto server on loopback."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            assert server.poll() is None, "the S3 server did not start"
-            yield {"endpoint_url": f"http://127.0.0.1:{port}", "key": "test", "secret": "made-up"}
-        finally:
-            server.kill()
+    return {
+        "endpoint_url": s3_server.settings["AWS_ENDPOINT_URL"],
+        "key": "test",
+        "secret": "made-up",
+    }
 
 
 @pytest.fixture
