@@ -81,6 +81,24 @@ def digits():
     return bundled.images.astype(np.uint8), bundled.target
 
 
+@pytest.fixture
+def in_integers(monkeypatch):
+    """Sends jobs of any size to the weighted kernel, and lists the rows that it is given."""
+    from bigsubspace.core.products import KERNEL_COST, weighted_kernel
+
+    kernel, seen = weighted_kernel(KERNEL_COST), []
+    if kernel is None:
+        pytest.skip("this processor has no integer kernel")
+
+    def watched(total, weights, units, rows):
+        seen.append(rows.shape)
+        kernel(total, weights, units, rows)
+
+    monkeypatch.setattr(weighted_kernel, "_kernel", watched)
+    monkeypatch.setattr("bigsubspace.engine.krylov_route.KERNEL_COST", 0)
+    return seen
+
+
 @pytest.fixture(scope="session")
 def cluster():
     """Two one-thread worker processes on loopback."""

@@ -20,7 +20,7 @@ def leading_eigenpairs(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarr
     order = len(matrix)
     if order >= ITERATE_FROM and 20 * block_size(k, order) <= order:
         with suppress(ConvergenceError):  # A flat spectrum is left to the direct method.
-            iteration = Iteration(lambda axes, _: axes @ matrix, 1e-12, most_steps=30)
+            iteration = Iteration(lambda axes, _: (axes, axes @ matrix), 1e-12, most_steps=30)
             start = np.random.default_rng(0).standard_normal((block_size(k, order), order))
             return iteration.solve(start, k, np.dtype(np.float64))
     if 5 * k > order and order < SYEVD_OVERFLOW:

@@ -31,12 +31,19 @@ class GaussianRule:
     priors : ndarray of shape (c,)
     limit : Limit or None
         Why the rule has fewer dimensions than it was asked for.
+    precision : type
+        Of a quadratic rule's products.
     """
 
     means: np.ndarray
     whiteners: np.ndarray
     priors: np.ndarray
     limit: Limit | None = None
+    precision: type = np.float64
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        # Without what is cached, which would change the key of a checkpoint.
+        return type(self), (self.means, self.whiteners, self.priors, self.limit, self.precision)
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The class number of each row."""
@@ -44,6 +51,25 @@ class GaussianRule:
         for tile in self._tiles(len(features), nested=False):
             best[tile] = self._costs(features[tile]).argmin(axis=1)
         return best
+
+    def candidates(self, features: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """For each class and row, whether it could win if each class's z were off by `errors`.
+
+        The rounding of this rule's own `precision` is allowed for, and so is any overflow.
+        """
+        (c, k), parts = self.means.shape, self._tiles(len(features), nested=False)
+        if self._is_quadratic:
+            reach = np.maximum(features.max(axis=0), -features.min(axis=0)) + abs(self._origin)
+            sizes = abs(self._stacked) @ np.append(reach, 1)
+            sizes = np.linalg.norm(sizes.reshape(k, c), axis=0)
+            errors = (errors + (k + 4) * np.finfo(self.precision).eps * sizes)[:, None]
+            squares = np.hstack([self._squares(features[tile]).T for tile in parts], dtype=float)
+            costs = squares + self._constants[-1, :, None]
+            margins = errors * (2 * np.sqrt(squares) + errors)
+        else:
+            costs = np.hstack([self._costs(features[tile]).T for tile in parts])
+            margins = 2 * (errors * np.linalg.norm(self._centres, axis=1))[:, None]
+        return ~(costs - margins > (costs + margins).min(axis=0))
 
     def log_posteriors(self, features: np.ndarray) -> np.ndarray:
         """The logarithm of each class's posterior probability, of shape (rows, c)."""
@@ -76,18 +102,21 @@ class GaussianRule:
     def _costs(self, features: np.ndarray) -> np.ndarray:
         """The costs in all k dimensions, up to a constant for each row."""
         if self._is_quadratic:
-            z = self._deviations(features)
-            return np.einsum("kcm,kcm->mc", z, z) + self._constants[-1]
+            return self._squares(features) + self._constants[-1]
         centres = self._centres
         squares = np.vecdot(centres, centres) + self._constants[-1]
         return squares - 2 * (self._whitened(features) @ centres.T)
+
+    def _squares(self, features: np.ndarray) -> np.ndarray:
+        z = self._deviations(features)
+        return np.einsum("kcm,kcm->mc", z, z)
 
     def _deviations(self, features: np.ndarray) -> np.ndarray:
         """z for each dimension, class and row, laid out with the longer of the last two inside."""
         c, k = self.means.shape
         rows_inside = c < min(MANY_CLASSES, len(features))
         if self._is_quadratic:
-            affine = np.ones((len(features), k + 1))
+            affine = np.ones_like(features, np.dtype(self.precision), shape=(len(features), k + 1))
             np.subtract(features, self._origin, out=affine[:, :k])
             z = self._stacked @ affine.T if rows_inside else (affine @ self._stacked.T).T
             return z.reshape(k, c, -1)
@@ -103,7 +132,7 @@ class GaussianRule:
     def _tiles(self, rows: int, nested: bool) -> list[slice]:
         c, k = self.means.shape
         if self._is_quadratic:
-            return tiles(rows, c * k // 2, at_least=32)
+            return tiles(rows, c * k * np.dtype(self.precision).itemsize // 16, at_least=32)
         return tiles(rows, c * k // 2, at_least=2) if nested else tiles(rows, c + k, at_least=128)
 
     @property
@@ -124,7 +153,7 @@ class GaussianRule:
         """Every class's map from (y - origin, 1) to z, as one matrix of k c rows."""
         shifts = self.whiteners @ (self._origin - self.means)[:, :, None]
         maps = np.concatenate([self.whiteners, shifts], axis=2)
-        return maps.transpose(1, 0, 2).reshape(-1, maps.shape[2])
+        return maps.transpose(1, 0, 2).reshape(-1, maps.shape[2]).astype(self.precision)
 
     @cached_property
     def _constants(self) -> np.ndarray:

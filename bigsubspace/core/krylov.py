@@ -24,14 +24,15 @@ class Iteration:
     Attributes
     ----------
     multiply : callable
-        ``multiply(Q, dtype)`` is ``Q @ A``, from products of that precision.
+        ``multiply(Q, dtype)`` gives Q as it was rounded, and that ``Q @ A``, from products of
+        about that precision.
     tol : float
         The largest residual ``|A v - t v| / t`` accepted. Eigenvalue errors are of its square.
     steps, residuals
         How many products have been taken, and the residuals of the last solution.
     """
 
-    multiply: Callable[[np.ndarray, np.dtype], np.ndarray]
+    multiply: Callable[[np.ndarray, np.dtype], tuple[np.ndarray, np.ndarray]]
     tol: float
     most_steps: int
     steps: int = 0
@@ -40,14 +41,15 @@ class Iteration:
     def solve(self, start: np.ndarray, k: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """The k largest eigenvalues and their vectors, from the block `start`."""
         block, order = start.shape
-        basis, products = np.empty((2, min(BASIS_BLOCKS * block, order), order))
+        basis, products = both = np.empty((2, min(BASIS_BLOCKS * block, order), order))
         projected = np.empty((len(basis), len(basis)))
         size, first_step = 0, self.steps
         fresh = _completed(start)
         while len(fresh) and self.steps < first_step + self.most_steps:
             new = slice(size, size + len(fresh))
+            basis[new], products[new] = self.multiply(fresh, dtype)
+            _mend(both, new)
             size = new.stop
-            basis[new], products[new] = fresh, self.multiply(fresh, dtype)
             self.steps += 1
             projected[new, :size] = products[new] @ basis[:size].T
             values, mixing = np.linalg.eigh(projected[:size, :size])
@@ -68,10 +70,7 @@ class Iteration:
 
             if size + unsettled.sum() > len(basis) and len(basis) < order:
                 kept = mixing[: 2 * block]
-                basis[: len(kept)], products[: len(kept)] = (
-                    kept @ basis[:size],
-                    kept @ products[:size],
-                )
+                both[:, : len(kept)] = kept @ both[:, :size]
                 size = len(kept)
                 projected[:size, :size] = np.diag(values[:size])
             fresh = _orthonormal(errors[unsettled], basis[:size])[: order - size]
@@ -96,18 +95,27 @@ class Iteration:
 
 
 def _orthonormal(rows: np.ndarray, against: np.ndarray) -> np.ndarray:
-    """An orthonormal basis of what `rows` add to the orthonormal rows of `against`."""
+    """A nearly orthonormal basis of what `rows` add to the orthonormal rows of `against`."""
     rows = rows * reciprocal(np.sqrt(np.vecdot(rows, rows)))[:, None]
-    for _ in range(2):  # The second round mends the rounding of the first.
-        rows -= (rows @ against.T) @ against
-        lengths, mixing = np.linalg.eigh(rows @ rows.T)
-        kept = lengths > 1e-12
-        rows = (mixing[:, kept] / np.sqrt(lengths[kept])).T @ rows
-    return rows
+    rows -= (rows @ against.T) @ against
+    lengths, mixing = np.linalg.eigh(rows @ rows.T)
+    kept = lengths > 1e-12
+    return (mixing[:, kept] / np.sqrt(lengths[kept])).T @ rows
+
+
+def _mend(both: np.ndarray, new: slice) -> None:
+    """Make the `new` vectors orthonormal to the last digits, and do the same to their products.
+
+    So it costs no accuracy that they were rounded to be multiplied.
+    """
+    old, fresh = both[:, : new.start], both[:, new]
+    if new.start:
+        fresh -= (fresh[0] @ old[0].T) @ old
+    fresh[...] = np.linalg.inv(np.linalg.cholesky(fresh[0] @ fresh[0].T)) @ fresh
 
 
 def _completed(rows: np.ndarray) -> np.ndarray:
-    """As many orthonormal rows as `rows` has, whose span includes theirs."""
+    """As many nearly orthonormal rows as `rows` has, whose span includes theirs."""
     found = _orthonormal(rows, rows[:0])
     return np.concatenate([found, complement(found, len(rows) - len(found))])
 
@@ -116,4 +124,5 @@ def complement(rows: np.ndarray, count: int) -> np.ndarray:
     """`count` orthonormal rows that are orthogonal to the given orthonormal ones."""
     if not count:
         return rows[:0]
-    return _orthonormal(np.random.default_rng(0).standard_normal((count, rows.shape[1])), rows)
+    drawn = np.random.default_rng(0).standard_normal((count, rows.shape[1]))
+    return _orthonormal(_orthonormal(drawn, rows), rows)  # The second round mends the first.

@@ -54,6 +54,13 @@ def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.
     return result
 
 
+def sums_of_squares(pixels: np.ndarray) -> np.ndarray:
+    """Of each 8-bit row, exactly."""
+    kind = np.uint32 if pixels.shape[1] <= 2**16 else np.uint64
+    pieces = (np.square(pixels[tile], dtype=np.uint16) for tile in tiles(*pixels.shape))
+    return np.concatenate([piece.sum(axis=1, dtype=kind) for piece in pieces]).astype(np.int64)
+
+
 def as_features(pixels: np.ndarray, standardize: bool = False) -> np.ndarray:
     """A float64 copy of the rows, standardized if asked."""
     return standardized(pixels) if standardize else pixels.astype(float)

@@ -11,6 +11,7 @@ from bigsubspace.core.krylov import Iteration, block_size, complement
 from bigsubspace.core.moments import Multiplier, sketch
 from bigsubspace.core.pca import check_enough, components_for, finite_trace
 from bigsubspace.core.pixels import product_dtype, standardized
+from bigsubspace.core.products import KERNEL_COST, Rounded
 from bigsubspace.core.subspaces import Subspace
 from bigsubspace.engine.partitions import Block
 from bigsubspace.engine.passes import trains
@@ -78,16 +79,18 @@ class KrylovRoute:
     def _settings(self) -> tuple[bool, int | None]:
         return self.standardize, self.fold
 
-    def _multiply(self, axes: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def _multiply(self, axes: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         is_first = self._trace is None
-        axes, shift = axes.astype(dtype), self._mean.astype(dtype)
-        multiplier = Multiplier(axes, shift, self.standardize, is_first)
+        is_bytes = self.table.images.dtype == np.uint8 and not self.standardize
+        in_integers = is_bytes and dtype == np.float32 and 8 * self.n * axes.size >= KERNEL_COST
+        factor = Rounded.of(axes) if in_integers else axes.astype(dtype)
+        multiplier = Multiplier(factor, self._mean.astype(dtype), self.standardize, is_first)
         table = self.table.for_partials(8 * axes.size)
         sums = table.reduce("krylov", partial(_multiply, multiplier, self.fold))
-        self._mean, trace, products = multiplier.centre(sums)
+        self._mean, trace, axes, products = multiplier.centre(sums)
         if is_first:
             self._trace = finite_trace(np.array([[trace]]))
-        return products
+        return axes, products
 
 
 def _training_pixels(blocks: Iterator[Block], fold: int | None) -> Iterator[tuple[int, np.ndarray]]:

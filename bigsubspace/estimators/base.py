@@ -120,10 +120,14 @@ class Estimator(BaseEstimator):
 
 
 class Predicts(ClassifierMixin):
-    """Prediction by `_rule` on the features that `_features` make, mapped over partitions."""
+    """Prediction by `_rule` on the features that `_features` make, mapped over partitions.
+
+    A `_screen` gives the same class numbers in one quicker step.
+    """
 
     classes_: np.ndarray
     _rule: Any
+    _screen: Function | None = None
     _map: Callable[..., Any]
     _check_fitted: Callable[[], None]
 
@@ -133,7 +137,8 @@ class Predicts(ClassifierMixin):
     def predict(self, X: Any) -> Any:
         """The label of each image. Lazy if `X` is."""
         self._check_fitted()
-        functions = [*self._features(), self._rule.predict, self.classes_.take]
+        decide = [self._screen] if self._screen else [*self._features(), self._rule.predict]
+        functions = [*decide, self.classes_.take]
         return like(X, self._map("classify", X, functions, (), self.classes_.dtype))
 
     def predict_proba(self, X: Any) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bigsubspace.core.gaussian import NO_WHITENERS, GaussianRule
 from bigsubspace.core.lda import LDAProblem
+from bigsubspace.core.screen import Screen
 from bigsubspace.core.subspaces import Projection, Reconstruction
 from bigsubspace.engine.fitting import Fit
 from bigsubspace.engine.jobs import DEFAULT_TOL, Job
@@ -153,6 +154,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         # S* is the identity in the subspace, so the rule is the nearest mean, moved by the priors.
         centres = (self.means_ - self.mean_) @ self.scalings_
         self._rule = GaussianRule(centres, NO_WHITENERS, self.priors_)
+        self._screen = Screen(self._projection, self._rule)
 
     def _features(self) -> list[Function]:
         return [self._projection]

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from bigsubspace.core.gaussian import GaussianRule
+from bigsubspace.core.screen import Screen
 from bigsubspace.engine.jobs import Job
 from bigsubspace.engine.labels import Labels
 from bigsubspace.engine.mixing import mixed_features
@@ -142,6 +144,8 @@ class SubspaceClassifier(Predicts, Estimator):
 
     def _prepare(self) -> None:
         self._rule = self.classifier_._rule if isinstance(self.classifier_, Classifier) else None
+        is_gaussian = isinstance(self._rule, GaussianRule)
+        self._screen = Screen(self.subspace_._projection, self._rule) if is_gaussian else None
 
     def _features(self) -> list[Function]:
         return [self.subspace_._projection]

@@ -1,18 +1,20 @@
-"""The cross product, on every path that this processor can run, against int64 arithmetic."""
+"""The products of bytes, by BLAS and by every instruction, against int64 arithmetic."""
 
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from llvmlite import ir
 
-from bigsubspace.core import byte_kernel, products
-from bigsubspace.core.products import add_cross_product
+from bigsubspace.core import byte_kernel, products, vector_code
+from bigsubspace.core.products import Rounded, add_cross_product
 
-INSTRUCTIONS = {each.feature: each for each in byte_kernel.supported_instructions()}
+INSTRUCTIONS = {each.feature: each for each in byte_kernel.FASTEST_FIRST}
 LAYOUTS = {
     "by row": lambda rows: rows,
     "by column": lambda rows: np.pad(rows.T.copy(), ((0, 0), (3, 2)))[:, 3:-2].T,
@@ -21,17 +23,39 @@ LAYOUTS = {
 }
 
 
+def compiled(kind, feature):
+    """The kernel. An instruction that this processor lacks is spelt out in plain arithmetic."""
+    instruction, apply = INSTRUCTIONS[feature], vector_code.Writer.apply
+    lanes, depth = instruction.lanes, instruction.depth
+
+    def emulate(w, name, result, *arguments):
+        if name != instruction.intrinsic:
+            return apply(w, name, result, *arguments)
+        *sums, a, b = arguments
+        narrow, wide = (ir.VectorType(ir.IntType(n), lanes * depth) for n in (32 // depth, 32))
+        a, b = (w.bitcast(factor, narrow) for factor in (a, b))
+        terms = w.mul((w.zext if depth == 4 else w.sext)(a, wide), w.sext(b, wide))
+        sums += [w.pick(terms, terms, range(i, lanes * depth, depth)) for i in range(depth)]
+        return reduce(w.add, sums)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not vector_code.has_feature(feature):
+            patch.setattr(vector_code.Writer, "apply", emulate)
+        return kind(instruction)
+
+
 @pytest.fixture(scope="module", params=["blas", *INSTRUCTIONS])
 def path(request):
-    """Sends 8-bit rows of any size down one path."""
-    instructions = [INSTRUCTIONS[request.param]] if request.param in INSTRUCTIONS else []
+    """Sends the cross product of 8-bit rows of any size down one path."""
+    kernel = None if request.param == "blas" else compiled(byte_kernel.CrossKernel, request.param)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(byte_kernel, "supported_instructions", lambda: instructions)
-        patch.setattr(products, "KERNEL_COST", 0)
-        patch.setattr(products, "_loader", products._KernelLoader())
-        kernel = products._loader.kernel_for(pixels(1, 1))
-        assert ([kernel.instruction] if kernel else []) == instructions
+        patch.setattr(products, "cross_kernel", lambda work: kernel if work else None)
         yield
+
+
+@pytest.fixture(scope="module", params=[name for name, x in INSTRUCTIONS.items() if x.depth == 2])
+def weighted(request):
+    return compiled(byte_kernel.WeightedKernel, request.param)
 
 
 def pixels(n, p, seed=0):
@@ -96,24 +120,83 @@ def test_threads_share_the_kernel(path):
         list(pool.map(assert_adds_exactly, [pixels(3000, 40 + seed, seed) for seed in range(12)]))
 
 
-def test_the_kernel_is_compiled_once_and_only_after_enough_work(monkeypatch):
-    compiled = []
-    monkeypatch.setattr(products, "_fastest_kernel", lambda: compiled.append(True))
+def assert_weighs_exactly(kernel, multiples, rows):
+    """Units that are powers of two keep every sum exact. The margins must stay untouched."""
+    units = 2.0 ** -(np.arange(len(multiples)) % 5)
+    memory = np.ones((len(multiples) + 2, rows.shape[1]))
+    Rounded(multiples, units).add_product(kernel, memory[1:-1], rows)
+    expected = multiples.astype(np.int64) @ (rows.astype(np.int64) - 128) * units[:, None]
+    np.testing.assert_array_equal(memory - 1, np.pad(expected, ((1, 1), (0, 0))))
+
+
+def weights(count, n):
+    return np.random.default_rng(1).integers(-32767, 32768, (count, n), np.int16)
+
+
+@given(shape=st.tuples(*[st.integers(1, 70)] * 3), layout=st.sampled_from(list(LAYOUTS)))
+def test_weights_of_any_small_shape_are_exact(weighted, shape, layout):
+    count, n, p = shape
+    assert_weighs_exactly(weighted, weights(count, n), LAYOUTS[layout](pixels(n, p)))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(513, 1), (1539, 33), (1027, 1030), (3, 2050)])
+def test_weights_of_many_blocks_are_exact(weighted, shape, layout):
+    assert_weighs_exactly(weighted, weights(11, shape[0]), LAYOUTS[layout](pixels(*shape)))
+
+
+def test_the_largest_weights_do_not_overflow(weighted):
+    rows = np.tile(np.array([0, 255], np.uint8), (4096, 1))
+    assert_weighs_exactly(weighted, np.tile(np.int16([[32767], [-32767]]), 4096), rows)
+
+
+def test_a_total_that_the_weighted_kernel_would_overrun_is_refused(weighted):
+    rounded, rows = Rounded.of(np.ones((3, 9))), pixels(9, 5)
+    for total in (np.zeros((2, 5)), np.zeros((3, 4)), np.zeros((3, 5), "f4"), np.zeros((5, 3)).T):
+        with pytest.raises(ValueError, match="cannot take"):
+            rounded.add_product(weighted, total, rows)
+
+
+def test_each_row_of_weights_is_rounded_at_its_own_scale():
+    exact = np.random.default_rng(0).standard_normal((4, 300)) * [[1e-30], [0], [1], [1e30]]
+    lost = abs(Rounded.of(exact).values - exact).max(axis=1)
+    assert (lost <= abs(exact).max(axis=1) / 65_000).all()
+
+
+def test_a_kernel_is_compiled_once_and_only_after_enough_work(monkeypatch):
+    names = []
+    monkeypatch.setattr(products, "_fastest", names.append)
     monkeypatch.setattr(products.platform, "machine", lambda: "x86_64")
-    monkeypatch.setattr(products, "KERNEL_COST", 25_000)
-    monkeypatch.setattr(products, "_loader", products._KernelLoader())
+    monkeypatch.setattr(products, "KERNEL_COST", 12_500)
+    monkeypatch.setattr(products, "cross_kernel", products._Loader("CrossKernel"))
     for expected in (0, 0, 1, 1):
         assert_adds_exactly(pixels(100, 10))
-        assert len(compiled) == expected
+        assert len(names) == expected
+
+
+@pytest.mark.parametrize(
+    ("features", "cross", "weighted"),
+    [
+        (INSTRUCTIONS, "avx512vnni", "avx512bw"),
+        (["avxvnni", "avx2"], "avxvnni", "avx2"),
+        (["avx2"], "avx2", "avx2"),
+        ([], None, None),
+    ],
+)
+def test_each_processor_gets_its_best_instruction(monkeypatch, features, cross, weighted):
+    monkeypatch.setattr(byte_kernel, "has_feature", lambda name: name in features)
+    monkeypatch.setattr(vector_code.Writer, "compiled", lambda writer: None)
+    kernels = map(products._fastest, ["CrossKernel", "WeightedKernel"])
+    assert [kernel and kernel.instruction.feature for kernel in kernels] == [cross, weighted]
 
 
 def test_blas_serves_where_compiled_code_may_not_run(monkeypatch):
     def forbid():
         raise PermissionError("cannot allocate executable memory")
 
-    monkeypatch.setattr(byte_kernel.llvm, "check_jit_execution", forbid)
+    monkeypatch.setattr(vector_code.llvm, "check_jit_execution", forbid)
     monkeypatch.setattr(products, "KERNEL_COST", 0)
-    monkeypatch.setattr(products, "_loader", products._KernelLoader())
+    monkeypatch.setattr(products, "cross_kernel", products._Loader("CrossKernel"))
     assert_adds_exactly(pixels(100, 10))
 
 

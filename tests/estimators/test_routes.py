@@ -101,6 +101,64 @@ def test_default_krylov_tolerance_gives_variances_to_1e5(kind):
     assert pca.n_passes_ > 1
 
 
+def awkward_bytes(kind):
+    rng = np.random.default_rng(2)
+    images = blobs(1300, 600, 3)[0]
+    if kind == "noise":
+        return rng.integers(0, 256, images.shape, np.uint8)
+    if kind == "steep":  # The first variance is 25,000 times the 25th.
+        return rng.integers(0, 250, (1300, 1), np.uint8) + rng.integers(0, 6, images.shape, "u1")
+    if kind == "bright":
+        return 255 - images // 32
+    if kind == "outliers":
+        images //= 32
+        images[[5, 700]] = 255 * rng.integers(0, 2, (2, 600))
+    if kind == "hot pixels":
+        images //= 32
+        images[:, :3] = 255 * rng.integers(0, 2, (1300, 3))
+    return images
+
+
+@pytest.mark.parametrize("kind", ["plain", "noise", "steep", "bright", "outliers", "hot pixels"])
+def test_krylov_in_integers_keeps_the_same_promise(in_integers, kind):
+    images = awkward_bytes(kind)
+    pca = bs.PCA(25, solver="krylov").fit(images)
+    assert in_integers
+    rows = flat(images)
+    variances, covariance = oracles.pca(rows, 25)[0], np.cov(rows.T)
+    assert_allclose(pca.explained_variance_, variances, rtol=1e-5)
+    assert_allclose(pca.explained_variance_ratio_, variances / covariance.trace(), rtol=1e-5)
+    assert_allclose(pca.mean_, rows.mean(axis=0), rtol=1e-12)
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(25), atol=1e-12)
+    errors = pca.components_ @ covariance / variances[:, None] - pca.components_
+    assert_allclose(np.linalg.norm(errors, axis=1), pca.residuals_, atol=pca.tol / 10)
+
+
+def test_krylov_in_integers_finds_null_directions(in_integers):
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (4, 200), dtype=np.uint8)[rng.integers(0, 4, 400)]
+    pca = bs.PCA(10, solver="krylov").fit(images)
+    assert in_integers
+    assert_allclose(pca.explained_variance_[:3], oracles.pca(flat(images), 3)[0], rtol=1e-5)
+    assert not pca.explained_variance_[3:].any()
+
+
+def test_folds_in_integers_match_the_exact_route(in_integers):
+    options = {"subspaces": "pca", "classifiers": "linear", "dimensions": [2, 5], "cv": 3}
+    data = blobs(900, 300, 4)
+    found, exact = (bs.compare(*data, solver=x, **options) for x in ("krylov", "covariance"))
+    assert in_integers
+    assert_array_equal(found.fold_accuracy, exact.fold_accuracy)
+
+
+def test_a_worker_without_the_kernel_multiplies_the_same_rounded_axes(monkeypatch):
+    monkeypatch.setattr("bigsubspace.engine.krylov_route.KERNEL_COST", 0)
+    monkeypatch.setattr("bigsubspace.core.moments.weighted_kernel", lambda work: None)
+    images = awkward_bytes("plain")
+    pca = bs.PCA(25, solver="krylov").fit(images)
+    assert_allclose(pca.explained_variance_, oracles.pca(flat(images), 25)[0], rtol=1e-5)
+
+
 def test_krylov_is_seeded():
     images, _ = blobs(300, 300, 3)
     first, again, other = (
