@@ -17,6 +17,7 @@ from bigsubspace.errors import BigsubspaceError, ResourceError, StoreError
 # How long a stopped command may tidy up. Every output is safe against an exit at any moment.
 GRACE_SECONDS = 3.0
 STOPPED = "Stopped. With --checkpoint, the same command resumes."
+OPTIONS = {"n_components": "--dimensions", "pca_components": "--pca-components"}
 
 
 class Terminated(KeyboardInterrupt):
@@ -61,6 +62,14 @@ def _end_after_grace(heard: socket.socket, tell: Callable[[str, int], None]) -> 
                     os._exit(128 + number[0])
 
 
+def _naming_options(message: str) -> str:
+    """A message about a parameter of the library, for those who know it as an option."""
+    for parameter, option in OPTIONS.items():
+        if message.startswith(f"{parameter} is "):
+            return option + message.removeprefix(parameter)
+    return message
+
+
 class Commands(click.Group):
     """Lists commands in the order of a job, and turns our errors into exit codes."""
 
@@ -80,7 +89,7 @@ class Commands(click.Group):
             with _prompt_stop(tell):
                 return super().invoke(ctx)
         except BigsubspaceError as error:
-            message, code = str(error), error.exit_code
+            message, code = _naming_options(str(error)), error.exit_code
         except MemoryError as error:
             message, code = f"Out of memory. {error}", ResourceError.exit_code
         except BrokenPipeError:

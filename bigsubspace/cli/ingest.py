@@ -1,10 +1,19 @@
 """``bigsubspace ingest``."""
 
+import os
+from itertools import accumulate
 from typing import Any
 
 import click
 
-from bigsubspace.cli.options import cluster_options, emit, force_option, json_option
+from bigsubspace.cli.options import (
+    MANY_FILES,
+    cluster_options,
+    emit,
+    force_option,
+    json_option,
+    use_processes_if,
+)
 
 
 @click.command()
@@ -67,6 +76,8 @@ def ingest(
     from bigsubspace.storage.dataset import describe
 
     before = describe(store) if options["append"] else None
+    counts = accumulate(len(files) for _, _, files in os.walk(source))
+    use_processes_if(any(count >= MANY_FILES for count in counts))
     bs.ingest(source, store, shape=(height, width) if height and width else None, **options)
     document = describe(store)
     del document["arrays"]

@@ -14,8 +14,8 @@ Command = Callable[..., None]
 
 SUBSPACES = ("pca", "lda")
 CLASSIFIERS = ("centroid", "knn", "qda", "linear", "logistic", "svm")
-# From this many bytes of pixels, worker processes repay the seconds that they take to start.
-LARGE_BYTES = 2**32
+# From so many bytes of pixels or files, worker processes repay the seconds that they take to start.
+LARGE_BYTES, MANY_FILES = 2**32, 20_000
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

@@ -6,6 +6,7 @@ import click
 
 from bigsubspace.cli.models import column, open_images
 from bigsubspace.cli.options import (
+    MANY_FILES,
     cluster_options,
     dry_run_option,
     emit,
@@ -18,9 +19,6 @@ from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
-
-# From this many files, decoding them repays worker processes.
-MANY_FILES = 20_000
 
 _shared = together(
     click.argument("model"),
@@ -101,8 +99,8 @@ def _apply(
 def _images_for(model: Any, source: str, skip_bad: bool) -> "xr.Dataset":
     import numpy as np
 
+    from bigsubspace.core.depths import check_depth
     from bigsubspace.engine.sources import vouch_for
-    from bigsubspace.estimators.inputs import check_depth
     from bigsubspace.ingestion import read_images
     from bigsubspace.storage.locations import Location
     from bigsubspace.storage.manifest import read_mark

@@ -103,6 +103,7 @@ class Stream:
     dtype: np.dtype
     width: int
     transposed: bool
+    guard: Callable[[np.ndarray], None] | None
 
     def __call__(self, partition: Partition, *inputs: np.ndarray) -> Any:
         return self.step(self._blocks(partition, inputs))
@@ -119,6 +120,8 @@ class Stream:
             pixels = piece.reshape(len(piece), -1).astype(self.dtype, copy=False)
             here = slice(done, done + len(pixels))
             self._check_finite(pixels, partition.start + done)
+            if self.guard:
+                self.guard(pixels)
             yield Block(partition.start + done, pixels, codes[here], folds[here])
             done = here.stop
 

@@ -36,6 +36,8 @@ class Table:
         used by the workers, so nothing as long as a stored column enters a graph.
     transposed : bool
         Whether the rows are pixels and the columns images, as on the Gram route.
+    guard : callable, optional
+        Is shown each block of pixels, to refuse it.
     """
 
     images: Source
@@ -44,6 +46,7 @@ class Table:
     columns: tuple[Source, ...] = ()
     coder: Coder | None = None
     transposed: bool = False
+    guard: Callable[[np.ndarray], None] | None = None
 
     @classmethod
     def of(cls, images: Source, resources: Resources | None = None) -> "Table":
@@ -97,12 +100,13 @@ class Table:
     ) -> np.ndarray | da.Array:
         """Each block of pixels through `functions` in turn. Lazy unless they are in memory."""
         step = partial(_map_blocks, functions, row_shape)
+        bare = replace(self, columns=(), coder=None)
         if self.images.in_memory:
-            pieces = Table(self.images, self.resources, self.bounds).gather(name, step)
+            pieces = bare.gather(name, step)
             return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         bounds = cut(self.images, self.resources, prod(row_shape) * dtype.itemsize)
         chunks = (tuple(np.diff(bounds).tolist()), *((size,) for size in row_shape))
-        return Table(self.images, self.resources, bounds).lazy(name, step, chunks, dtype)
+        return replace(bare, bounds=bounds).lazy(name, step, chunks, dtype)
 
     def lazy(
         self,
@@ -122,8 +126,9 @@ class Table:
         return array
 
     def _pass(self, name: str, step: Step[Any]) -> Tasks:
-        stream = Stream(step, self.coder, self.images.dtype, self.images.width, self.transposed)
-        return self._tasks(name, stream, self.images, self.columns)
+        images = self.images
+        stream = Stream(step, self.coder, images.dtype, images.width, self.transposed, self.guard)
+        return self._tasks(name, stream, images, self.columns)
 
     def _tasks(
         self,

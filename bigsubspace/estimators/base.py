@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -10,17 +11,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bigsubspace.core.depths import check_depth, scale_guard
 from bigsubspace.engine.labels import same_labels
 from bigsubspace.engine.sources import Source, is_labelled, is_lazy
 from bigsubspace.engine.tables import Table
 from bigsubspace.engine.tasks import compute
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import (
-    check_depth,
-    column_source,
-    image_source,
-    like,
-)
+from bigsubspace.estimators.inputs import column_source, image_source, like
 from bigsubspace.ingestion.pixels import shape_text
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -39,6 +36,8 @@ class Estimator(BaseEstimator):
 
     n_features_in_: int
     image_shape_: tuple[int, ...]
+    # Training images, or means of them, unless the model is blind to their scale.
+    _typical: np.ndarray | None = None
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the fitted model as Zarr, without pickle. `force` replaces an earlier output."""
@@ -61,7 +60,7 @@ class Estimator(BaseEstimator):
         self.pixel_type_ = source.dtype.name
         self.recipe_ = X.attrs.get("recipe") if is_labelled(X) else None
 
-    def _matching_images(self, X: Any) -> Source:
+    def _matching_images(self, X: Any) -> Table:
         """New images, which must be like the training ones."""
         source = image_source(X)
         shape, name = source.row_shape, type(self).__name__
@@ -80,8 +79,10 @@ class Estimator(BaseEstimator):
         # Floats may be whole grey levels that the caller has cast, but not if both were ingested.
         ingested = bool(self.recipe_) and is_labelled(X) and "recipe" in X.attrs
         strict = ingested and X.attrs["recipe"].get("dtype") == source.dtype.name
-        check_depth(np.dtype(self.pixel_type_), source.dtype, "model's", strict)
-        return source
+        depths = np.dtype(self.pixel_type_), source.dtype
+        check_depth(*depths, "model's", strict)
+        guard = None if self._typical is None else scale_guard(*depths, self._typical)
+        return replace(Table.of(source), guard=guard)
 
     def _map(
         self,
@@ -91,7 +92,7 @@ class Estimator(BaseEstimator):
         row_shape: tuple[int, ...] = (),
         dtype: np.dtype | type = float,
     ) -> Any:
-        return Table.of(self._matching_images(X)).map(name, functions, row_shape, np.dtype(dtype))
+        return self._matching_images(X).map(name, functions, row_shape, np.dtype(dtype))
 
     def _prepare(self) -> None:
         """Derive whatever is kept for speed from the public attributes, which alone are saved."""

@@ -92,6 +92,7 @@ class NearestCentroid(PredictsLogs, Classifier):
         self.centroids_ = rule.means
 
     def _prepare(self) -> None:
+        self._typical = self.centroids_
         self._rule = GaussianRule(self.centroids_, NO_WHITENERS, np.ones(len(self.centroids_)))
 
 
@@ -143,6 +144,7 @@ class GaussianML(PredictsLogs, Classifier):
         self.means_, self.whiteners_, self.priors_ = rule.means, rule.whiteners, rule.priors
 
     def _prepare(self) -> None:
+        self._typical = self.means_
         self._rule = GaussianRule(self.means_, self.whiteners_, self.priors_)
 
 
@@ -176,6 +178,7 @@ class KNeighbors(Predicts, Classifier):
         self.n_neighbors_ = rule.n_neighbors
 
     def _prepare(self) -> None:
+        self._typical = self.train_
         self._rule = VotingRule(
             self.train_, self.train_classes_, len(self.classes_), self.n_neighbors_
         )

@@ -18,7 +18,18 @@ def method_of(classifier: Any, classes: np.ndarray, in_tasks: bool = False) -> M
     """How to fit a classifier, ours or not. `in_tasks` spreads its dimensions over the workers."""
     if isinstance(classifier, Classifier):
         return classifier._method(classes)
-    return ForeignMethod(classifier, classes, in_tasks)
+    return ForeignMethod(classifier, foreign_labels(classes), in_tasks)
+
+
+def foreign_labels(classes: np.ndarray) -> np.ndarray:
+    """The classes as scikit-learn takes them: as numbers or text, and else by their places."""
+    plain = np.array(classes.tolist()) if classes.dtype == object else classes
+    return plain if plain.dtype.kind in "biufU" and plain.ndim == 1 else np.arange(len(classes))
+
+
+def own_labels(classes: np.ndarray, foreign: np.ndarray) -> np.ndarray:
+    """The way back from `foreign_labels`."""
+    return classes[np.searchsorted(foreign_labels(classes), foreign)]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
+from bigsubspace.core.depths import check_depth
 from bigsubspace.engine.labels import Labels
 from bigsubspace.engine.sources import Source, is_labelled, is_lazy
 from bigsubspace.engine.tables import Table
@@ -55,17 +56,6 @@ def _checked_images(images: Any) -> Any:
             "no images to work on."
         )
     return rows
-
-
-def check_depth(expected: np.dtype, given: np.dtype, whose: str, strict: bool) -> None:
-    """Refuse 16-bit images for 8-bit ones and, if `strict`, floats for either; and the reverse."""
-    types = {expected.name, given.name}
-    mixes_floats = bool(types & {"uint8", "uint16"}) and "f" in (expected.kind, given.kind)
-    if types == {"uint8", "uint16"} or (strict and mixes_floats):
-        raise InputError(
-            f"These images are {given.name} and the {whose} pixels were {expected.name}, so they "
-            "may be on different scales. Bring them to one depth, as ingest --depth does."
-        )
 
 
 def column_source(*columns: Any) -> Source:

@@ -150,6 +150,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         self.shrinkage_, self.pca_components_ = fit.subspace.shrinkage, fit.subspace.pca_components
 
     def _prepare(self) -> None:
+        super()._prepare()
         self._projection = Projection(self.mean_, self.components_, self.standardize_)
         # S* is the identity in the subspace, so the rule is the nearest mean, moved by the priors.
         centres = (self.means_ - self.mean_) @ self.scalings_

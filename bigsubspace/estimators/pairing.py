@@ -18,7 +18,7 @@ from bigsubspace.engine.sources import is_lazy
 from bigsubspace.engine.tables import Table
 from bigsubspace.estimators.base import Estimator, Function, Predicts
 from bigsubspace.estimators.classifiers import Classifier
-from bigsubspace.estimators.foreign import method_of
+from bigsubspace.estimators.foreign import foreign_labels, method_of, own_labels
 from bigsubspace.estimators.inputs import check_count, count_labels, image_source, like
 from bigsubspace.estimators.names import new_classifier, new_subspace
 
@@ -78,7 +78,7 @@ class SubspaceClassifier(Predicts, Estimator):
             empty = partial(job.methods[0].statistics, job.n_classes, k)
             (rows,) = feature_statistics(job.table, projection, [(empty, None, slice(None))])
             scores, codes = rows.stacked()
-            classifier.fit(scores, labels.classes[codes])
+            classifier.fit(scores, foreign_labels(labels.classes)[codes])
         else:
             classifier = self._fit_out_of_core(classifier, job, labels, projection, k)
         self.subspace_, self.classifier_, self.classes_ = subspace, classifier, labels.classes
@@ -89,7 +89,12 @@ class SubspaceClassifier(Predicts, Estimator):
     def predict(self, X: Any) -> Any:
         """The label of each image. Lazy if `X` is."""
         self._check_fitted()
-        return super().predict(X) if self._rule else like(X, self._foreign(X, "predict"))
+        if self._rule:
+            return super().predict(X)
+        found, own = self._foreign(X, "predict"), partial(own_labels, self.classes_)
+        return like(
+            X, found.map_blocks(own, meta=self.classes_[:0]) if is_lazy(found) else own(found)
+        )
 
     @_classifier_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
@@ -124,10 +129,11 @@ class SubspaceClassifier(Predicts, Estimator):
 
         epochs = check_count("epochs", self.epochs)
         scores, codes = mixed_features(job.table, projection, k, job.seed)
-        targets = codes.map_blocks(labels.classes.take, meta=labels.classes[:0])
+        classes = foreign_labels(labels.classes)
+        targets = codes.map_blocks(classes.take, meta=classes[:0])
         trainer = Incremental(classifier, random_state=np.random.RandomState(job.seed))
         for _ in range(epochs):
-            trainer.partial_fit(scores, targets, classes=labels.classes)
+            trainer.partial_fit(scores, targets, classes=classes)
         return trainer.estimator_
 
     def _foreign(self, X: Any, method: str) -> Any:
@@ -136,13 +142,14 @@ class SubspaceClassifier(Predicts, Estimator):
             return getattr(self.classifier_, method)(scores)
         from dask_ml.wrappers import ParallelPostFit
 
-        probabilities = np.empty((1, len(self.classes_)))
+        labels, probabilities = foreign_labels(self.classes_), np.empty((1, len(self.classes_)))
         mapped = ParallelPostFit(
-            self.classifier_, predict_meta=self.classes_[:1], predict_proba_meta=probabilities
+            self.classifier_, predict_meta=labels[:1], predict_proba_meta=probabilities
         )
         return getattr(mapped, method)(scores)
 
     def _prepare(self) -> None:
+        self._typical = self.subspace_._typical
         self._rule = self.classifier_._rule if isinstance(self.classifier_, Classifier) else None
         is_gaussian = isinstance(self._rule, GaussianRule)
         self._screen = Screen(self.subspace_._projection, self._rule) if is_gaussian else None

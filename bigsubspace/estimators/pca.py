@@ -94,6 +94,7 @@ class PCA(SubspaceEstimator):
         self.noise_variance_ = max(found.total - found.values.sum(), 0) / (left_out or np.inf)
 
     def _prepare(self) -> None:
+        super()._prepare()
         axes = self.components_ / self._scales() if self.whiten_ else self.components_
         self._projection = Projection(self.mean_, axes, self.standardize_)
 

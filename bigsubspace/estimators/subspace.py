@@ -90,7 +90,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
                 "another standardize, or was saved without its sums. Use partial_fit from the "
                 "first batch on."
             )
-        table = Table.of(image_source(X) if is_first else self._matching_images(X))
+        table = Table.of(image_source(X)) if is_first else self._matching_images(X)
         labels = self._labels(table, y, at_least=1)
         job = replace(self._job(table, labels), solver="covariance")
         plan = make_plan(job)
@@ -184,6 +184,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         self.n_components_, self.n_samples_ = len(found.values), int(counts.sum())
         self.solver_, self.n_passes_, self.residuals_ = plan.route, fit.passes, fit.residuals
         self._prepare()
+
+    def _prepare(self) -> None:
+        self._typical = None if self.standardize_ else self.mean_
 
     def _facts(self) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():

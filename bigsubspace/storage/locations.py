@@ -224,6 +224,8 @@ class Location:
         try:
             with partial.open("wb") as file:
                 yield file
+                file.flush()
+                os.fsync(file.fileno())  # Or a power cut could leave the name without the content.
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -1,3 +1,4 @@
+import importlib
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 import xarray as xr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 import bigsubspace as bs
 from bigsubspace.cli import main, options
@@ -122,7 +124,8 @@ def test_nothing_is_replaced_without_force(here, line):
         ("compare d.zarr d.zarr --force", "OUT must be a plain folder"),
         ("compare m.zarr out", "holds a model"),
         ("fit d.zarr d.zarr --force", "does not replace with a model"),
-        ("fit d.zarr n.zarr --dimensions 20", "at most 9 dimensions"),
+        ("fit d.zarr n.zarr --dimensions 20", "--dimensions is 20, but LDA of 10 classes"),
+        ("fit d.zarr n.zarr --pca-components 70", "--pca-components is 70"),
         ("fit d.zarr n.zarr --subspace pca --pca-components 5", "--pca-components is for lda"),
         ("fit d.zarr n.zarr --memory-limit 4", "such as 4GB"),
         ("predict d.zarr m.zarr p.csv", "holds a dataset"),
@@ -143,6 +146,18 @@ def test_a_mistake_gets_one_clear_message(here, digits, line, message):
     assert message in result.stderr
     assert result.stderr.count("Error") == 1
     assert {path.stem for path in here.iterdir()} == {"d", "m", "small", "deep"}
+
+
+@pytest.mark.parametrize(("files", "is_many"), [(3, False), (4, True)])
+def test_a_folder_of_many_files_is_ingested_by_processes(here, digits, monkeypatch, files, is_many):
+    started = []
+    monkeypatch.setattr(importlib.import_module("bigsubspace.cli.ingest"), "MANY_FILES", 4)
+    monkeypatch.setattr(options, "_start_workers", lambda *settings: started.append(settings))
+    for row in range(files):
+        (here / f"in/{row}").mkdir(parents=True)
+        Image.fromarray(digits[0][row]).save(here / f"in/{row}/image.png")
+    run("ingest in new.zarr")
+    assert bool(started) == is_many
 
 
 def test_the_choices_are_the_librarys():

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.datasets import load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import SGDClassifier
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError
@@ -210,6 +212,64 @@ def test_no_rows(images):
 def test_other_images_are_never_scored(digits, images, message):
     with pytest.raises(InputError, match=message):
         bs.LDA().fit(*digits).predict(images)
+
+
+MODELS = [bs.LDA(), bs.NearestCentroid(), bs.KNeighbors(), bs.GaussianML("pooled")]
+MODELS += [bs.SubspaceClassifier(bs.PCA(9), name) for name in ("qda", "logistic")]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+@pytest.mark.parametrize("depth", [np.uint8, np.uint16])
+def test_fractions_and_grey_levels_are_never_taken_for_each_other(model, wrap, depth):
+    images, labels = blobs(300, 30, 3)
+    white = np.iinfo(depth).max
+    levels = images.astype(depth) * (white // 255)
+    expected = clone(model).fit(levels, labels).predict(levels)
+    for own, other, remedy in [(levels, levels / white, "times"), (levels / white, levels, "by")]:
+        fitted = clone(model).fit(own, labels)
+        assert_array_equal(fitted.predict(wrap(own.astype(float))), expected)
+        for some in (other, other[:1]):
+            with pytest.raises(InputError, match=f"{remedy} {white}, if white"):
+                np.asarray(fitted.predict(wrap(some)))
+
+
+def test_a_batch_on_another_scale_is_refused_and_changes_nothing():
+    images = blobs(300, 30, 3)[0]
+    pca = bs.PCA(3).partial_fit(images)
+    with pytest.raises(InputError, match="fractions"):
+        pca.partial_fit(images / 255)
+    assert pca.partial_fit(images.astype(float)).n_samples_ == 600
+
+
+def test_a_saved_model_still_knows_its_scale(tmp_path, digits):
+    bs.SubspaceClassifier(bs.PCA(5)).fit(*digits).save(tmp_path / "m.zarr")
+    with pytest.raises(InputError, match="fractions"):
+        bs.load(tmp_path / "m.zarr").predict(digits[0] / 16)
+
+
+def test_what_only_looks_like_another_scale_is_scored():
+    images = blobs(300, 30, 3)[0]
+    masks, blank = (images > 128).astype(np.uint8), np.zeros((1, 30))
+    for pca, given in [
+        (bs.PCA(3, standardize=True).fit(images), images / 255),
+        (bs.PCA(3).fit(images), blank),
+        (bs.PCA(3).fit(masks), masks / 2),
+        (bs.PCA(3).fit(masks.astype(float)), masks),
+    ]:
+        expected = (flat(given, pca.standardize) - pca.mean_) @ pca.components_.T
+        assert_allclose(pca.transform(given), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [object, "S", "U", "datetime64[D]"])
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+@pytest.mark.parametrize("classifier", ["logistic", SGDClassifier(random_state=0)], ids=repr)
+def test_a_classifier_from_elsewhere_takes_any_labels_that_ours_do(digits, kind, wrap, classifier):
+    images, labels = wrap(digits[0]), digits[1]
+    model = bs.SubspaceClassifier(bs.PCA(5), classifier)
+    expected = np.asarray(model.fit(images, labels).predict(images)).astype(kind)
+    found = np.asarray(model.fit(images, labels.astype(kind)).predict(images))
+    assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize(
