@@ -16,6 +16,7 @@ import numpy as np
 import zarr
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import bigsubspace as bs
@@ -23,6 +24,7 @@ from benchmarks import inputs
 from benchmarks.harness import cluster, restart_unhindered
 
 K = 30
+THREE_FOLDS = {"subspaces": "pca", "classifiers": "linear", "dimensions": [K], "cv": 3}
 
 
 def collections():
@@ -71,6 +73,7 @@ def peer_times(images, labels):
         seconds(lambda: lda.fit(rows(), labels)),
         seconds(lambda: model[0].transform(rows())),
         seconds(lambda: model.predict(rows())),
+        seconds(lambda: cross_val_score(model, rows(), labels, cv=3)),
     ]
 
 
@@ -80,12 +83,13 @@ def our_times(model, images, labels):
         seconds(lambda: bs.LDA().fit(images, labels)),
         seconds(lambda: np.asarray(model.transform(images))),
         seconds(lambda: np.asarray(model.predict(images))),
+        seconds(lambda: bs.compare(images, labels, **THREE_FOLDS)),
     ]
 
 
 def main(only, folder):
     columns = ["NumPy", "Dask", "Zarr", "xarray", "xarray, 2 workers"]
-    print("Each cell: PCA fit / LDA fit / transform / predict\n")
+    print("Each cell: PCA fit / LDA fit / transform / predict / compare\n")
     print(f"| images | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     with cluster() as client:
         for name, images, labels, chunk in collections():

@@ -92,9 +92,8 @@ class SubspaceClassifier(Predicts, Estimator):
         if self._rule:
             return super().predict(X)
         found, own = self._foreign(X, "predict"), partial(own_labels, self.classes_)
-        return like(
-            X, found.map_blocks(own, meta=self.classes_[:0]) if is_lazy(found) else own(found)
-        )
+        labels = found.map_blocks(own, meta=self.classes_[:0]) if is_lazy(found) else own(found)
+        return like(X, labels)
 
     @_classifier_has("predict_proba")
     def predict_proba(self, X: Any) -> Any:
