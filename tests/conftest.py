@@ -96,6 +96,7 @@ def in_integers(monkeypatch):
 
     monkeypatch.setattr(weighted_kernel, "_kernel", watched)
     monkeypatch.setattr("bigsubspace.engine.krylov_route.KERNEL_COST", 0)
+    monkeypatch.setattr("bigsubspace.engine.krylov_route.FEWEST_ROUNDED", 0)
     return seen
 
 

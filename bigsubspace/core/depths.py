@@ -10,6 +10,8 @@ from bigsubspace.errors import InputError
 WHITE = {"uint8": 255, "uint16": 65535}
 # Whole grey levels are 255 times as bright as fractions of white. No mere image differs this much.
 BRIGHTER = 30
+# The brightest of some fractions lies here: above rounding noise, and overshooting white a little.
+FRACTIONS = 1e-6, 2
 
 
 def check_depth(expected: np.dtype, given: np.dtype, whose: str, strict: bool) -> None:
@@ -30,18 +32,22 @@ def scale_guard(
 
     `training` holds the training images, or means of them.
     """
-    if expected.name in WHITE and given.kind == "f" and training.max() > 1:
-        return partial(_refuse_fractions, expected.name)
-    if expected.kind == "f" and given.name in WHITE and abs(training).max() <= 1:
-        return partial(_refuse_levels, max(1, BRIGHTER * float(abs(training).mean())))
+    if expected.kind in "iu" and given.kind == "f" and training.max() > FRACTIONS[1]:
+        return partial(_refuse_fractions, expected.name, bool(training.max() > BRIGHTER))
+    if expected.kind == "f" and given.kind in "iu" and 0 <= training.min() <= training.max() <= 1:
+        return partial(_refuse_levels, max(FRACTIONS[1], BRIGHTER * float(training.mean())))
     return None
 
 
-def _refuse_fractions(depth: str, pixels: np.ndarray) -> None:
-    if pixels.max() <= 1 and (pixels % 1).any():
+def _refuse_fractions(depth: str, is_bright: bool, pixels: np.ndarray) -> None:
+    top = pixels.max()
+    if not FRACTIONS[0] < top <= FRACTIONS[1] or pixels.min() < -top / 4:
+        return
+    if (is_bright and top == 1) or (pixels % 1).any():
         raise InputError(
-            f"The model was trained on {depth} grey levels, and these images are fractions, none "
-            f"above 1. Give them as it was given its own: times {WHITE[depth]}, if white is 1."
+            f"The model was trained on {depth} grey levels, and these images go up to {top:.3g}. "
+            f"If white is 1 in them, multiply by {WHITE.get(depth, 255)}. If they are truly so "
+            f"dark, cast them to {depth}."
         )
 
 
@@ -49,6 +55,7 @@ def _refuse_levels(brightest: float, pixels: np.ndarray) -> None:
     if pixels.mean() > brightest:
         raise InputError(
             f"The model was trained on fractions, and these {pixels.dtype} images go up to "
-            f"{pixels.max()}. Scale them as its own were: divide by {WHITE[pixels.dtype.name]}, if "
-            "white was 1. If they are on that scale already, cast them to float."
+            f"{pixels.max()}. Scale them as its own were: divide by "
+            f"{WHITE.get(pixels.dtype.name, 255)}, if white was 1. If they are on that scale "
+            "already, cast them to float."
         )

@@ -79,7 +79,7 @@ def _fit_by_gram(job: Job, problem: Problem, standardize: bool) -> Fit:
 def _fit_by_krylov(job: Job, plan: Plan, problem: Problem, standardize: bool) -> Fit:
     route = KrylovRoute(job.table, len(job.table), standardize, job.tol, job.seed)
     found = route.principal(job.principal_size(problem), plan.most_components)
-    steps, residuals = route.iteration.steps, route.iteration.residuals[: len(found.values)]
+    steps, residuals = route.passes, route.iteration.residuals[: len(found.values)]
     if isinstance(problem, PCAProblem):
         return Fit(found, steps, residuals=residuals)
     # One pass gives the class means as images and the scatter of the principal scores.

@@ -23,6 +23,8 @@ FIRST_GUESS = 32
 # Below this tolerance, single-precision products are not worth starting with.
 FINEST_SINGLE = 1e-5
 MOST_STEPS = 100
+# Among fewer images, the rounding of their scores to 16 bits seldom averages out.
+FEWEST_ROUNDED = 10_000
 
 
 @dataclass
@@ -37,7 +39,9 @@ class KrylovRoute:
     fold: int | None = None
     iteration: Iteration = field(init=False)
     _mean: np.ndarray = field(init=False)
+    passes: int = 0
     _trace: float | None = None
+    _has_drifted: bool = False
 
     def __post_init__(self) -> None:
         self.iteration = Iteration(self._multiply, self.tol, MOST_STEPS)
@@ -82,11 +86,16 @@ class KrylovRoute:
     def _multiply(self, axes: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         is_first = self._trace is None
         is_bytes = self.table.images.dtype == np.uint8 and not self.standardize
-        in_integers = is_bytes and dtype == np.float32 and 8 * self.n * axes.size >= KERNEL_COST
+        is_large = self.n >= FEWEST_ROUNDED and 8 * self.n * axes.size >= KERNEL_COST
+        in_integers = is_bytes and is_large and dtype == np.float32 and not self._has_drifted
         factor = Rounded.of(axes) if in_integers else axes.astype(dtype)
         multiplier = Multiplier(factor, self._mean.astype(dtype), self.standardize, is_first)
         table = self.table.for_partials(8 * axes.size)
         sums = table.reduce("krylov", partial(_multiply, multiplier, self.fold))
+        self.passes += 1
+        if multiplier.has_drifted(sums):
+            self._has_drifted = True
+            return self._multiply(axes, dtype)
         self._mean, trace, axes, products = multiplier.centre(sums)
         if is_first:
             self._trace = finite_trace(np.array([[trace]]))

@@ -103,7 +103,7 @@ def _distinct(what: str, start: int, values: np.ndarray) -> tuple[np.ndarray, np
         row = start + next(i for i, value in enumerate(values.tolist()) if _is_missing(value))
         raise InputError(f"The {what} of row {row} is missing. Fill it in or leave the image out.")
     try:
-        distinct = np.array(sorted(found), values.dtype)
+        distinct = np.fromiter(sorted(found), values.dtype)
     except TypeError:
         kinds = " and ".join(sorted({type(value).__name__ for value in found}))
         raise InputError(f"The {what}s mix {kinds}. Give them all as one type.") from None

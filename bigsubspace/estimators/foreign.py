@@ -11,6 +11,7 @@ from bigsubspace.core.rules import Limit, Method, Verdicts
 from bigsubspace.core.statistics import Rows
 from bigsubspace.core.voting import KeepsRows
 from bigsubspace.engine.tasks import Tasks
+from bigsubspace.errors import InputError
 from bigsubspace.estimators.classifiers import Classifier
 
 
@@ -23,13 +24,26 @@ def method_of(classifier: Any, classes: np.ndarray, in_tasks: bool = False) -> M
 
 def foreign_labels(classes: np.ndarray) -> np.ndarray:
     """The classes as scikit-learn takes them: as numbers or text, and else by their places."""
-    plain = np.array(classes.tolist()) if classes.dtype == object else classes
-    return plain if plain.dtype.kind in "biufU" and plain.ndim == 1 else np.arange(len(classes))
+    if classes.dtype.kind in "biufU" or all(isinstance(label, str) for label in classes):
+        return classes
+    if all(isinstance(label, int | np.integer) and abs(int(label)) < 2**63 for label in classes):
+        return classes.astype(np.int64)
+    return np.arange(len(classes))
 
 
-def own_labels(classes: np.ndarray, foreign: np.ndarray) -> np.ndarray:
+def own_labels(classes: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """The way back from `foreign_labels`."""
-    return classes[np.searchsorted(foreign_labels(classes), foreign)]
+    foreign = foreign_labels(classes)
+    return predicted if foreign is classes else classes[_places(foreign, predicted)]
+
+
+def _places(foreign: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    if not (known := np.isin(predicted, foreign)).all():
+        raise InputError(
+            f"The classifier answered {predicted[~known].tolist()[0]!r}, which is not one of the "
+            "classes. Set it to choose among them."
+        )
+    return np.searchsorted(foreign, predicted)
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,7 @@ class ForeignRule:
         predicted = np.empty((len(dimensions), len(features)), np.intp)
         confidence = np.zeros(predicted.shape)
         for at, k in enumerate(dimensions.tolist()):
-            predicted[at] = np.searchsorted(self.classes, self.fitted[k].predict(features[:, :k]))
+            predicted[at] = _places(self.classes, self.fitted[k].predict(features[:, :k]))
             wrong = predicted[at] != truth
             if wrong.any() and hasattr(self.fitted[k], "predict_proba"):
                 confidence[at, wrong] = (

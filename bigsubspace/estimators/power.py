@@ -80,5 +80,6 @@ class YeoJohnson(Predicts, Classifier):
         self.classifier_: Any = inner
 
     def _prepare(self) -> None:
+        self._typical = self.mean_
         transform = PowerTransform(self.mean_, self.scale_, self.lambdas_, self.gain_, self.offset_)
         self._rule = PowerRule(transform, self.classifier_._rule)

@@ -107,6 +107,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             self._keep(fit_sums(problem, sums), plan, sums.counts, found)
         except TooFewImagesError as error:
             self._waiting = str(error)
+            self._typical = None if self.standardize else sums.scatter().mean
         self._sums, self._sum_classes, self.standardize_ = sums, found, bool(self.standardize)
         self._is_incremental = True
         if is_first:

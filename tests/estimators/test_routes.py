@@ -103,32 +103,41 @@ def test_default_krylov_tolerance_gives_variances_to_1e5(kind):
 
 def awkward_bytes(kind):
     rng = np.random.default_rng(2)
-    images = blobs(1300, 600, 3)[0]
+    images = blobs(12_000, 300, 3)[0]
     if kind == "noise":
         return rng.integers(0, 256, images.shape, np.uint8)
-    if kind == "steep":  # The first variance is 25,000 times the 25th.
-        return rng.integers(0, 250, (1300, 1), np.uint8) + rng.integers(0, 6, images.shape, "u1")
+    if kind == "steep":  # The first variance is 400,000 times the second.
+        return rng.integers(0, 250, (12_000, 1), np.uint8) + rng.integers(0, 6, images.shape, "u1")
     if kind == "bright":
         return 255 - images // 32
+    if kind == "repeated":
+        return images[rng.integers(0, 27, len(images))]
+    if kind == "sparse":
+        return 255 * (rng.random(images.shape) < 1e-4).astype(np.uint8)
     if kind == "outliers":
-        images //= 32
-        images[[5, 700]] = 255 * rng.integers(0, 2, (2, 600))
+        images = rng.integers(0, 2, images.shape, np.uint8)
+        images[:3] = rng.integers(0, 256, (3, 300))
     if kind == "hot pixels":
         images //= 32
-        images[:, :3] = 255 * rng.integers(0, 2, (1300, 3))
+        images[:, :3] = 255 * rng.integers(0, 2, (len(images), 3))
     return images
 
 
-@pytest.mark.parametrize("kind", ["plain", "noise", "steep", "bright", "outliers", "hot pixels"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "noise", "steep", "bright", "repeated", "sparse", "outliers", "hot pixels"]
+)
 def test_krylov_in_integers_keeps_the_same_promise(in_integers, kind):
     images = awkward_bytes(kind)
     pca = bs.PCA(25, solver="krylov").fit(images)
-    assert in_integers
+    passes_in_integers = sum(map(np.prod, in_integers)) / (2 * images.size)
+    stays_whole = passes_in_integers == pca.n_passes_
+    assert passes_in_integers >= 1
+    assert stays_whole or kind not in ("plain", "noise")
     rows = flat(images)
     variances, covariance = oracles.pca(rows, 25)[0], np.cov(rows.T)
     assert_allclose(pca.explained_variance_, variances, rtol=1e-5)
     assert_allclose(pca.explained_variance_ratio_, variances / covariance.trace(), rtol=1e-5)
-    assert_allclose(pca.mean_, rows.mean(axis=0), rtol=1e-12)
+    assert_allclose(pca.mean_, rows.mean(axis=0), 1e-12 if stays_whole else 1e-6, 1e-12)
     assert_allclose(pca.components_ @ pca.components_.T, np.eye(25), atol=1e-12)
     errors = pca.components_ @ covariance / variances[:, None] - pca.components_
     assert_allclose(np.linalg.norm(errors, axis=1), pca.residuals_, atol=pca.tol / 10)

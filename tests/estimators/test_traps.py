@@ -11,6 +11,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import SGDClassifier
+from sklearn.neighbors import RadiusNeighborsClassifier
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError
@@ -216,6 +217,7 @@ def test_other_images_are_never_scored(digits, images, message):
 
 MODELS = [bs.LDA(), bs.NearestCentroid(), bs.KNeighbors(), bs.GaussianML("pooled")]
 MODELS += [bs.SubspaceClassifier(bs.PCA(9), name) for name in ("qda", "logistic")]
+MODELS += [bs.YeoJohnson("centroid")]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -225,26 +227,36 @@ def test_fractions_and_grey_levels_are_never_taken_for_each_other(model, wrap, d
     images, labels = blobs(300, 30, 3)
     white = np.iinfo(depth).max
     levels = images.astype(depth) * (white // 255)
+    fractions = levels / white
     expected = clone(model).fit(levels, labels).predict(levels)
-    for own, other, remedy in [(levels, levels / white, "times"), (levels / white, levels, "by")]:
+    for own, other, remedy in [(levels, fractions, "multiply"), (fractions, levels, "divide")]:
         fitted = clone(model).fit(own, labels)
         assert_array_equal(fitted.predict(wrap(own.astype(float))), expected)
         for some in (other, other[:1]):
-            with pytest.raises(InputError, match=f"{remedy} {white}, if white"):
+            with pytest.raises(InputError, match=f"{remedy} by {white}"):
                 np.asarray(fitted.predict(wrap(some)))
 
 
-def test_a_batch_on_another_scale_is_refused_and_changes_nothing():
+def test_black_and_white_or_noisy_fractions_are_refused_too():
     images = blobs(300, 30, 3)[0]
-    pca = bs.PCA(3).partial_fit(images)
-    with pytest.raises(InputError, match="fractions"):
+    pca = bs.PCA(3).fit(255 * (images > 128))
+    for fractions in ((images > 128) * 1.0, images / 240 - 0.03):
+        with pytest.raises(InputError, match="int64 grey levels"):
+            pca.transform(fractions)
+
+
+@pytest.mark.parametrize("first", [2, 300])
+def test_a_batch_on_another_scale_is_refused_and_changes_nothing(first):
+    images = blobs(300, 30, 3)[0]
+    pca = bs.PCA(3).partial_fit(images[:first])
+    with pytest.raises(InputError, match="multiply by 255"):
         pca.partial_fit(images / 255)
-    assert pca.partial_fit(images.astype(float)).n_samples_ == 600
+    assert pca.partial_fit(images.astype(float)).n_samples_ == first + 300
 
 
 def test_a_saved_model_still_knows_its_scale(tmp_path, digits):
     bs.SubspaceClassifier(bs.PCA(5)).fit(*digits).save(tmp_path / "m.zarr")
-    with pytest.raises(InputError, match="fractions"):
+    with pytest.raises(InputError, match="multiply by 255"):
         bs.load(tmp_path / "m.zarr").predict(digits[0] / 16)
 
 
@@ -254,6 +266,8 @@ def test_what_only_looks_like_another_scale_is_scored():
     for pca, given in [
         (bs.PCA(3, standardize=True).fit(images), images / 255),
         (bs.PCA(3).fit(images), blank),
+        (bs.PCA(3).fit(images), blank + 1e-13),
+        (bs.PCA(3).fit(images), bs.PCA(3).fit(images).components_),
         (bs.PCA(3).fit(masks), masks / 2),
         (bs.PCA(3).fit(masks.astype(float)), masks),
     ]:
@@ -269,7 +283,26 @@ def test_a_classifier_from_elsewhere_takes_any_labels_that_ours_do(digits, kind,
     model = bs.SubspaceClassifier(bs.PCA(5), classifier)
     expected = np.asarray(model.fit(images, labels).predict(images)).astype(kind)
     found = np.asarray(model.fit(images, labels.astype(kind)).predict(images))
-    assert_array_equal(found, expected, strict=True)
+    assert_array_equal(found, expected)
+    assert found.dtype.kind == expected.dtype.kind
+
+
+@pytest.mark.parametrize("names", [[0.5, 1.5], [1, 2**63], [(1,), (1, 2)], [(1, 2), (3, 4)]])
+def test_any_objects_that_sort_are_labels(digits, names):
+    images, codes = digits[0], digits[1] % 2
+    names, model = np.fromiter(names, object), bs.SubspaceClassifier(bs.PCA(5), "logistic")
+    expected = names[model.fit(images, codes).predict(images)]
+    assert_array_equal(model.fit(images, names[codes]).predict(images), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Outlier label other")
+def test_a_stranger_is_never_given_the_name_of_a_class(digits):
+    images, names = digits[0], np.array(["alice", "bob", "zelda"])[digits[1] % 3]
+    rejecting = RadiusNeighborsClassifier(12, outlier_label="other")
+    model = bs.SubspaceClassifier(bs.PCA(20), rejecting).fit(images, names)
+    assert model.predict(np.full((1, 8, 8), 16, np.uint8)).tolist() == ["other"]
+    with pytest.raises(InputError, match="'other'"):
+        bs.compare(images, names, subspaces="pca", classifiers=rejecting, dimensions=[20])
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,7 @@ class Processes:
         self.folder, self.started = folder, []
         self.env = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(Path(__file__).parents[2]),  # For the rig, which workers preload.
         }
 
     def __enter__(self):
