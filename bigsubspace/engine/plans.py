@@ -17,9 +17,10 @@ from bigsubspace.engine.resources import Resources, present_resources
 from bigsubspace.errors import InputError, ResourceError
 
 ROUTES = ("covariance", "gram", "krylov")
-# The interpreter and its libraries, in a worker and in a client.
+# The interpreter and its libraries, in a worker and in a client. The client's includes what the
+# allocator keeps of earlier jobs, for each thread that they used.
 WORKER_BASE = 220 * 2**20
-CLIENT_BASE = 350 * 2**20
+CLIENT_BASE = 480 * 2**20
 # Dask pauses a worker at this share of its limit.
 USABLE_SHARE = 0.8
 # Up to this order, a direct solution is quick whatever the shape of the data.
