@@ -16,6 +16,9 @@ from bigsubspace.core.statistics import ClassScatters, Means, Scatter
 
 # With fewer classes than this, the rows make the longer axis for NumPy to run along.
 MANY_CLASSES = 64
+# A linear rule that is judged in under one k of so many takes a product for each, not running sums.
+FEW_DIMENSIONS = 6
+IN_DOUBT = -1
 NO_WHITENERS = np.empty((0, 0, 0))
 
 
@@ -52,24 +55,22 @@ class GaussianRule:
             best[tile] = self._costs(features[tile]).argmin(axis=1)
         return best
 
-    def candidates(self, features: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        """For each class and row, whether it could win if each class's z were off by `errors`.
-
-        The rounding of this rule's own `precision` is allowed for, and so is any overflow.
+    def predict_roughly(self, features: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """The class number of each row, or `IN_DOUBT` if each class's z, off by its error, could
+        change it. The rounding of this rule's own `precision` is allowed for, and any overflow.
         """
-        (c, k), parts = self.means.shape, self._tiles(len(features), nested=False)
+        best = np.empty(len(features), np.intp)
         if self._is_quadratic:
-            reach = np.maximum(features.max(axis=0), -features.min(axis=0)) + abs(self._origin)
-            sizes = abs(self._stacked) @ np.append(reach, 1)
-            sizes = np.linalg.norm(sizes.reshape(k, c), axis=0)
-            errors = (errors + (k + 4) * np.finfo(self.precision).eps * sizes)[:, None]
-            squares = np.hstack([self._squares(features[tile]).T for tile in parts], dtype=float)
-            costs = squares + self._constants[-1, :, None]
-            margins = errors * (2 * np.sqrt(squares) + errors)
-        else:
-            costs = np.hstack([self._costs(features[tile]).T for tile in parts])
-            margins = 2 * (errors * np.linalg.norm(self._centres, axis=1))[:, None]
-        return ~(costs - margins > (costs + margins).min(axis=0))
+            for tile in tiles(len(features), len(self.means), at_least=256):
+                best[tile] = self._sole_candidates(features[tile], errors)
+            return best
+        margin = 4 * errors * np.linalg.norm(self._centres[self.priors > 0], axis=1).max()
+        for tile in self._tiles(len(features), nested=False):
+            costs = self._costs(features[tile])
+            winners = np.arange(len(costs)), costs.argmin(axis=1)
+            least, costs[winners] = costs[winners], np.inf
+            best[tile] = np.where(costs.min(axis=1) - least > margin, winners[1], IN_DOUBT)
+        return best
 
     def log_posteriors(self, features: np.ndarray) -> np.ndarray:
         """The logarithm of each class's posterior probability, of shape (rows, c)."""
@@ -88,24 +89,49 @@ class GaussianRule:
         """Classify in each number of dimensions. Confidence is log odds against the true class."""
         predicted = np.empty((len(dimensions), len(features)), np.intp)
         confidence = np.empty(predicted.shape)
-        constants = self._constants[dimensions - 1, :, None]
-        for tile in self._tiles(len(features), nested=True):
-            z = self._deviations(features[tile, : self.means.shape[1]])
-            costs = _running_sums(np.square(z, out=z))
-            if len(dimensions) < len(costs):
-                costs = costs[dimensions - 1]
-            costs += constants
+        features = features[:, : self.means.shape[1]]
+        nested = self._is_quadratic or FEW_DIMENSIONS * len(dimensions) > features.shape[1]
+        for tile in self._tiles(len(features), nested):
+            if nested:
+                costs = self._nested_costs(features[tile], dimensions)
+            else:
+                costs = np.stack([self._linear_costs(features[tile], k) for k in dimensions]).mT
             least, predicted[:, tile] = _least(costs)
             confidence[:, tile] = (costs[:, truth[tile], np.arange(costs.shape[2])] - least) / 2
         return predicted, confidence
+
+    def _sole_candidates(self, features: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """`predict_roughly` for a quadratic rule."""
+        (c, k), parts = self.means.shape, self._tiles(len(features), nested=False)
+        reach = np.maximum(features.max(axis=0), -features.min(axis=0)) + abs(self._origin)
+        sizes = self._gains @ np.append(reach, 1)
+        errors = (errors + (k + 4) * np.finfo(self.precision).eps * sizes)[:, None]
+        squares = np.hstack([self._squares(features[tile]).T for tile in parts], dtype=float)
+        costs = squares + self._constants[-1, :, None]
+        margins = errors * (2 * np.sqrt(squares) + errors)
+        could_win = ~(costs - margins > (costs + margins).min(axis=0))
+        count, number = np.array([np.ones(c), np.arange(c)]) @ could_win.astype(float)
+        return np.where(count == 1, number, IN_DOUBT)
 
     def _costs(self, features: np.ndarray) -> np.ndarray:
         """The costs in all k dimensions, up to a constant for each row."""
         if self._is_quadratic:
             return self._squares(features) + self._constants[-1]
-        centres = self._centres
-        squares = np.vecdot(centres, centres) + self._constants[-1]
-        return squares - 2 * (self._whitened(features) @ centres.T)
+        return self._linear_costs(features, self.means.shape[1])
+
+    def _linear_costs(self, features: np.ndarray, k: int) -> np.ndarray:
+        centres = self._centres[:, :k]
+        costs = -2 * self._whitened(features)[:, :k] @ centres.T
+        costs += np.vecdot(centres, centres) + self._constants[-1]
+        return costs
+
+    def _nested_costs(self, features: np.ndarray, dimensions: np.ndarray) -> np.ndarray:
+        z = self._deviations(features)
+        costs = _running_sums(np.square(z, out=z))
+        if len(dimensions) < len(costs):
+            costs = costs[dimensions - 1]
+        costs += self._constants[dimensions - 1, :, None]
+        return costs
 
     def _squares(self, features: np.ndarray) -> np.ndarray:
         z = self._deviations(features)
@@ -154,6 +180,13 @@ class GaussianRule:
         shifts = self.whiteners @ (self._origin - self.means)[:, :, None]
         maps = np.concatenate([self.whiteners, shifts], axis=2)
         return maps.transpose(1, 0, 2).reshape(-1, maps.shape[2]).astype(self.precision)
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        """How far each of (y - origin, 1) moves each class's z."""
+        return np.linalg.norm(
+            self._stacked.reshape(*self.means.shape[::-1], -1).astype(float), axis=0
+        )
 
     @cached_property
     def _constants(self) -> np.ndarray:

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bigsubspace.core.gaussian import GaussianRule
-from bigsubspace.core.pixels import reciprocal, sums_of_squares, tiles
+from bigsubspace.core.gaussian import IN_DOUBT, GaussianRule
+from bigsubspace.core.pixels import reciprocal, sums_of_squares
 from bigsubspace.core.products import BYTE_CENTRE, Kernel, Rounded, weighted_kernel
 from bigsubspace.core.subspaces import Projection
 
@@ -19,7 +19,6 @@ from bigsubspace.core.subspaces import Projection
 FEWEST_ROWS = 32
 # This share of a unit of the rounded axes is more than float64 loses on either way.
 FLOAT64_SLACK = 1e-3
-IN_DOUBT = -1
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,8 @@ class Screen:
         kernel = weighted_kernel(2 * len(pixels) * self.projection.axes.size) if suits else None
         if kernel is None:
             return self.rule.predict(self.projection(pixels))
-        best = np.empty(len(pixels), np.intp)
-        for tile in tiles(len(pixels), len(self.rule.means), at_least=256):
-            with np.errstate(all="ignore"):
-                found = self._single.candidates(self._scores(kernel, pixels[tile]), self._errors)
-            best[tile] = np.where(found.sum(axis=0) == 1, found.argmax(axis=0), IN_DOUBT)
+        with np.errstate(all="ignore"):
+            best = self._single.predict_roughly(self._scores(kernel, pixels), self._errors)
         doubtful = best == IN_DOUBT
         best[doubtful] = self.rule.predict(self.projection(pixels[doubtful]))
         return best

@@ -106,6 +106,18 @@ def test_splitters(splitter):
     xr.testing.assert_equal(listed.accuracy, result.accuracy)
 
 
+@pytest.mark.parametrize("classes", [4, 70])
+@pytest.mark.parametrize("rule", ["centroid", "linear"])
+def test_a_few_dimensions_are_judged_as_among_all(classes, rule):
+    images, labels = blobs(900, 40, classes)
+    options = {"subspaces": "pca", "classifiers": rule, "cv": np.arange(900) % 3}
+    few, every = (bs.compare(images, labels, dimensions=k, **options) for k in ([5, 20], None))
+    assert_equals_refit(few, flat(images), labels, splits_of(options["cv"]), None, 2)
+    found, expected = (result.mistake_confidence.sel(dimension=5) for result in (few, every))
+    assert (found > 0).all()
+    assert_allclose(found, expected, rtol=1e-9)
+
+
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
 @pytest.mark.parametrize("refit", [True, False])
 @pytest.mark.parametrize("lonely", [False, True])
