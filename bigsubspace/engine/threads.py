@@ -4,12 +4,14 @@ import ctypes
 import os
 import platform
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 # Parameters of glibc's `mallopt`, and the largest allocation that it will serve from its heap.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, LARGEST_ON_HEAP = -1, -3, 2**25
@@ -29,6 +31,14 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@contextmanager
+def _from_any_thread() -> Iterator[None]:
+    """threadpoolctl ignores all threads but the one that last set OpenBLAS's limit."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    yield
+    OpenBLASController.clear_controlling_thread(force=True)
+
+
 class _TaskSettings:
     """Holds BLAS to one thread, and lets a block reuse the memory of the block before it.
 
@@ -44,7 +54,8 @@ class _TaskSettings:
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._limit: Any = _blas().limit(limits=1)
+                with _from_any_thread():
+                    self._limit: Any = _blas().limit(limits=1)
                 if libc := _eager_malloc():
                     libc.mallopt(M_MMAP_THRESHOLD, LARGEST_ON_HEAP)
                     libc.mallopt(M_TRIM_THRESHOLD, 4 * LARGEST_ON_HEAP)
@@ -54,7 +65,8 @@ class _TaskSettings:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._limit.restore_original_limits()
+                with _from_any_thread():
+                    self._limit.restore_original_limits()
                 if libc := _eager_malloc():
                     libc.mallopt(M_TRIM_THRESHOLD, int(os.environ["MALLOC_TRIM_THRESHOLD_"]))
 

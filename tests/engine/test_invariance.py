@@ -115,6 +115,22 @@ def test_tasks_run_on_one_blas_thread_and_give_the_rest_back():
         assert blas_threads() == before
 
 
+def test_blas_gets_its_threads_back_when_another_thread_is_last_out():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info, threadpool_limits
+from bigsubspace.engine.threads import task_settings
+
+threadpool_limits(3)
+with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as last:
+    for step in (task_settings.__enter__, task_settings.__exit__):
+        for thread in (first, last):
+            thread.submit(step).result()
+        print(*{pool["num_threads"] for pool in threadpool_info()})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"1", b"3"]
+
+
 def test_task_names_on_the_dashboard(client, digits):
     from distributed import get_task_stream
 
