@@ -58,7 +58,7 @@ def peak_bytes():
 @contextmanager
 def cluster(workers=None, memory_limit="auto"):
     """One one-thread worker process a core. Its start is timed, and its memory counted."""
-    from bigsubspace.engine.clusters import local_cluster
+    from bigsubspace.engine.runtime.clusters import local_cluster
 
     started = time.perf_counter()
     with local_cluster(workers, memory_limit) as processes, processes.get_client() as client:

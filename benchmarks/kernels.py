@@ -12,9 +12,14 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from benchmarks import inputs
 from benchmarks.harness import restart_unhindered
 from bigsubspace import PCA, GaussianML, SubspaceClassifier
-from bigsubspace.core.moments import Multiplier
+from bigsubspace.core.kernels.products import (
+    KERNEL_COST,
+    Rounded,
+    add_cross_product,
+    weighted_kernel,
+)
+from bigsubspace.core.linalg.krylov_product import Multiplier
 from bigsubspace.core.pixel_sums import ByteSums
-from bigsubspace.core.products import KERNEL_COST, Rounded, add_cross_product, weighted_kernel
 from bigsubspace.core.statistics import Scatter
 
 

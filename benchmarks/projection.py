@@ -17,8 +17,8 @@ from dask.utils import format_bytes
 import bigsubspace as bs
 from benchmarks import inputs
 from benchmarks.harness import cluster
-from bigsubspace.engine import tasks
-from bigsubspace.engine.resources import Resources
+from bigsubspace.engine.runtime import tasks
+from bigsubspace.engine.runtime.resources import Resources
 from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.shards import Layout
 
@@ -93,9 +93,9 @@ def project(client, shape, folder):
     with (
         patch.object(tasks.Tasks, "as_graph", measured),
         patch.object(tasks, "run_graph", stand_in),
-        patch("bigsubspace.engine.tables.planning_resources", lambda local: RESOURCES),
+        patch("bigsubspace.engine.data.tables.planning_resources", lambda local: RESOURCES),
         patch(
-            "bigsubspace.engine.fold_rules.Stratified.__call__",
+            "bigsubspace.evaluation.fold_rules.Stratified.__call__",
             lambda _, s, c: np.arange(len(c)) % 5,
         ),
     ):

@@ -1,6 +1,6 @@
 from . import errors as errors
-from .engine.checkpoints import checkpoint as checkpoint
 from .engine.plans import Plan as Plan
+from .engine.runtime.checkpoints import checkpoint as checkpoint
 from .estimators.classifiers import GaussianML as GaussianML
 from .estimators.classifiers import KNeighbors as KNeighbors
 from .estimators.classifiers import NearestCentroid as NearestCentroid

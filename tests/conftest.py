@@ -84,7 +84,7 @@ def digits():
 @pytest.fixture
 def in_integers(monkeypatch):
     """Sends jobs of any size to the weighted kernel, and lists the rows that it is given."""
-    from bigsubspace.core.products import KERNEL_COST, weighted_kernel
+    from bigsubspace.core.kernels.products import KERNEL_COST, weighted_kernel
 
     kernel, seen = weighted_kernel(KERNEL_COST), []
     if kernel is None:
@@ -95,15 +95,15 @@ def in_integers(monkeypatch):
         kernel(total, weights, units, rows)
 
     monkeypatch.setattr(weighted_kernel, "_kernel", watched)
-    monkeypatch.setattr("bigsubspace.engine.krylov_route.KERNEL_COST", 0)
-    monkeypatch.setattr("bigsubspace.engine.krylov_route.FEWEST_ROUNDED", 0)
+    monkeypatch.setattr("bigsubspace.engine.routes.krylov.KERNEL_COST", 0)
+    monkeypatch.setattr("bigsubspace.engine.routes.krylov.FEWEST_ROUNDED", 0)
     return seen
 
 
 @pytest.fixture(scope="session")
 def cluster():
     """Two one-thread worker processes on loopback."""
-    from bigsubspace.engine.clusters import local_cluster
+    from bigsubspace.engine.runtime.clusters import local_cluster
 
     with local_cluster(workers=2) as started:
         yield started

@@ -93,7 +93,7 @@ def cluster_options(command: Command) -> Command:
             )
         import dask
 
-        from bigsubspace.engine import checkpoints, clusters
+        from bigsubspace.engine.runtime import checkpoints, clusters
 
         with ExitStack() as stack:
             click.get_current_context().meta["stack"] = stack
@@ -116,14 +116,14 @@ def cluster_options(command: Command) -> Command:
 
 def use_processes_if(is_large: bool) -> None:
     """Move a large job from threads to one worker process a core, unless it has a cluster."""
-    from bigsubspace.engine.clusters import active_client
+    from bigsubspace.engine.runtime.clusters import active_client
 
     if is_large and active_client() is None:
         _start_workers(None, None)
 
 
 def _start_workers(workers: int | None, memory_limit: int | None) -> None:
-    from bigsubspace.engine.clusters import local_cluster
+    from bigsubspace.engine.runtime.clusters import local_cluster
 
     stack = click.get_current_context().meta["stack"]
     cluster = stack.enter_context(local_cluster(workers, memory_limit or "auto"))

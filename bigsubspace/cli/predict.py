@@ -100,7 +100,7 @@ def _images_for(model: Any, source: str, skip_bad: bool) -> "xr.Dataset":
     import numpy as np
 
     from bigsubspace.core.depths import check_depth
-    from bigsubspace.engine.sources import vouch_for
+    from bigsubspace.engine.data.sources import vouch_for
     from bigsubspace.ingestion import read_images
     from bigsubspace.storage.locations import Location
     from bigsubspace.storage.manifest import read_mark

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from bigsubspace.core.kernels.products import BYTE_CENTRE, add_cross_product
 from bigsubspace.core.pixels import product_dtype, reciprocal, standardized
-from bigsubspace.core.products import BYTE_CENTRE, add_cross_product
 from bigsubspace.core.statistics import Scatter, class_sums
 from bigsubspace.errors import InputError
 

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from bigsubspace.core.kernels.products import add_cross_product
 from bigsubspace.core.pixels import SINGLE, is_lopsided, reciprocal, tiles
-from bigsubspace.core.products import add_cross_product
 
 # Up to this many classes, a dense matrix of indicators sums rows faster than a sparse one.
 FEW_CLASSES = 16

@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from bigsubspace.core.pca import PCAProblem
 from bigsubspace.core.pixel_sums import ByteSums
 from bigsubspace.core.pixels import as_features, reciprocal
 from bigsubspace.core.statistics import Means, Scatter
-from bigsubspace.core.subspaces import Projection, Subspace
-from bigsubspace.engine.gram_route import GramRoute, in_pixels
+from bigsubspace.core.subspaces.pca import PCAProblem
+from bigsubspace.core.subspaces.projection import Projection, Subspace
+from bigsubspace.engine.data.passes import feature_statistics, scatter_by_group
 from bigsubspace.engine.jobs import Job, Problem
-from bigsubspace.engine.krylov_route import KrylovRoute
-from bigsubspace.engine.passes import feature_statistics, scatter_by_group
 from bigsubspace.engine.plans import Plan
+from bigsubspace.engine.routes.gram import GramRoute, in_pixels
+from bigsubspace.engine.routes.krylov import KrylovRoute
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bigsubspace.core.lda import LDAProblem, default_pca_components
-from bigsubspace.core.pca import PCAProblem
-from bigsubspace.core.rules import Method
-from bigsubspace.engine.tables import Table
+from bigsubspace.core.rules.protocol import RuleMethod
+from bigsubspace.core.subspaces.lda import LDAProblem, default_pca_components
+from bigsubspace.core.subspaces.pca import PCAProblem
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
 
 Problem = PCAProblem | LDAProblem
@@ -35,7 +35,7 @@ class Job:
     table: Table
     counts: np.ndarray = field(default_factory=lambda: np.zeros(1, int))
     problems: tuple[tuple[Problem, bool], ...] = ()
-    methods: tuple[Method, ...] = ()
+    methods: tuple[RuleMethod, ...] = ()
     solver: str = "auto"
     tol: float = DEFAULT_TOL
     seed: int = 0

@@ -7,14 +7,14 @@ partial results and their sum, and the tree leaves about log2 of a thread's part
 from dataclasses import dataclass
 from math import ceil, log2
 
-from bigsubspace.core.krylov import BASIS_BLOCKS, block_size
-from bigsubspace.core.lda import LDAProblem
+from bigsubspace.core.linalg.krylov import BASIS_BLOCKS, block_size
 from bigsubspace.core.pixels import product_dtype
-from bigsubspace.engine.gram_route import pixel_blocks, sweeps
+from bigsubspace.core.subspaces.lda import LDAProblem
+from bigsubspace.engine.data.partitions import MOST_PARTITION_ROWS, block_rows
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.krylov_route import FIRST_GUESS
-from bigsubspace.engine.partitions import MOST_PARTITION_ROWS, block_rows
-from bigsubspace.engine.tables import Table
+from bigsubspace.engine.routes.gram import pixel_blocks, sweeps
+from bigsubspace.engine.routes.krylov import FIRST_GUESS
 
 # Multiply-adds a second on one ordinary core, by the bytes of the numbers multiplied.
 RATES = {1: 100e9, 4: 40e9, 8: 20e9}

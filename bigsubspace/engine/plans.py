@@ -8,12 +8,12 @@ from typing import Any
 
 from dask.utils import format_bytes, format_time
 
-from bigsubspace.core.lda import LDAProblem
+from bigsubspace.core.subspaces.lda import LDAProblem
 from bigsubspace.engine import needs
-from bigsubspace.engine.checkpoints import active_checkpoint
 from bigsubspace.engine.jobs import Job
 from bigsubspace.engine.needs import Need
-from bigsubspace.engine.resources import Resources, present_resources
+from bigsubspace.engine.runtime.checkpoints import active_checkpoint
+from bigsubspace.engine.runtime.resources import Resources, present_resources
 from bigsubspace.errors import InputError, ResourceError
 
 ROUTES = ("covariance", "gram", "krylov")

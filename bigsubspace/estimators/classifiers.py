@@ -6,17 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from bigsubspace.core.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
 from bigsubspace.core.pixels import as_features
-from bigsubspace.core.rules import Limit, Method
-from bigsubspace.core.voting import VotingMethod, VotingRule
+from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
+from bigsubspace.core.rules.protocol import Limit, RuleMethod
+from bigsubspace.core.rules.voting import VotingMethod, VotingRule
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.passes import feature_statistics
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.labels import Labels
-from bigsubspace.engine.passes import feature_statistics
 from bigsubspace.engine.plans import make_plan
-from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.base import Estimator, Function, Predicts, PredictsLogs
+from bigsubspace.estimators.base import Estimator, Function
 from bigsubspace.estimators.inputs import (
     check_choice,
     check_count,
@@ -25,6 +25,7 @@ from bigsubspace.estimators.inputs import (
     count_labels,
     image_source,
 )
+from bigsubspace.estimators.predicting import Predicts, PredictsLogs
 
 
 class Classifier(Estimator):
@@ -65,7 +66,7 @@ class Classifier(Estimator):
                 f"{self!r} cannot work {where}: {limit.explain(labels.classes)}. {self._remedy}"
             )
 
-    def _method(self, classes: np.ndarray) -> Method:
+    def _method(self, classes: np.ndarray) -> RuleMethod:
         """The parameters, checked, as `core` takes them."""
         raise NotImplementedError
 

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
 from bigsubspace.core.depths import check_depth
-from bigsubspace.engine.labels import Labels
-from bigsubspace.engine.sources import Source, is_labelled, is_lazy
-from bigsubspace.engine.tables import Table
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.sources import Source, is_labelled, is_lazy
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.pixels import shape_text
 from bigsubspace.ingestion.targets import IMAGE_DIMS

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from bigsubspace.core.gaussian import NO_WHITENERS, GaussianRule
-from bigsubspace.core.lda import LDAProblem
-from bigsubspace.core.screen import Screen
-from bigsubspace.core.subspaces import Projection, Reconstruction
+from bigsubspace.core.rules.fast_predict import FastPredictor
+from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianRule
+from bigsubspace.core.subspaces.lda import LDAProblem
+from bigsubspace.core.subspaces.projection import Projection, Reconstruction
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.fitting import Fit
 from bigsubspace.engine.jobs import DEFAULT_TOL, Job
-from bigsubspace.engine.labels import Labels
-from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError, TooFewImagesError
-from bigsubspace.estimators.base import Function, PredictsLogs
+from bigsubspace.estimators.base import Function
 from bigsubspace.estimators.inputs import check_count, check_fraction, class_priors, count_labels
+from bigsubspace.estimators.predicting import PredictsLogs
 from bigsubspace.estimators.subspace import SubspaceEstimator
 
 
@@ -155,7 +156,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         # S* is the identity in the subspace, so the rule is the nearest mean, moved by the priors.
         centres = (self.means_ - self.mean_) @ self.scalings_
         self._rule = GaussianRule(centres, NO_WHITENERS, self.priors_)
-        self._screen = Screen(self._projection, self._rule)
+        self._screen = FastPredictor(self._projection, self._rule)
 
     def _features(self) -> list[Function]:
         return [self._projection]

@@ -7,20 +7,21 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from bigsubspace.core.gaussian import GaussianRule
-from bigsubspace.core.screen import Screen
+from bigsubspace.core.rules.fast_predict import FastPredictor
+from bigsubspace.core.rules.gaussian import GaussianRule
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.passes import feature_statistics
+from bigsubspace.engine.data.shuffle import mixed_features
+from bigsubspace.engine.data.sources import is_lazy
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.labels import Labels
-from bigsubspace.engine.mixing import mixed_features
-from bigsubspace.engine.passes import feature_statistics
 from bigsubspace.engine.plans import make_plan
-from bigsubspace.engine.sources import is_lazy
-from bigsubspace.engine.tables import Table
-from bigsubspace.estimators.base import Estimator, Function, Predicts
+from bigsubspace.estimators.base import Estimator, Function
 from bigsubspace.estimators.classifiers import Classifier
-from bigsubspace.estimators.foreign import foreign_labels, method_of, own_labels
 from bigsubspace.estimators.inputs import check_count, count_labels, image_source, like
 from bigsubspace.estimators.names import new_classifier, new_subspace
+from bigsubspace.estimators.predicting import Predicts
+from bigsubspace.estimators.sklearn_rules import foreign_labels, method_of, own_labels
 
 
 def _classifier_has(name: str) -> Any:
@@ -151,7 +152,9 @@ class SubspaceClassifier(Predicts, Estimator):
         self._typical = self.subspace_._typical
         self._rule = self.classifier_._rule if isinstance(self.classifier_, Classifier) else None
         is_gaussian = isinstance(self._rule, GaussianRule)
-        self._screen = Screen(self.subspace_._projection, self._rule) if is_gaussian else None
+        self._screen = (
+            FastPredictor(self.subspace_._projection, self._rule) if is_gaussian else None
+        )
 
     def _features(self) -> list[Function]:
         return [self.subspace_._projection]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bigsubspace.core.pca import PCAProblem
-from bigsubspace.core.subspaces import Projection, Reconstruction, whitening_scales
+from bigsubspace.core.subspaces.pca import PCAProblem
+from bigsubspace.core.subspaces.projection import Projection, Reconstruction, whitening_scales
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.fitting import Fit
 from bigsubspace.engine.jobs import DEFAULT_TOL, Job
-from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_count, check_fraction
 from bigsubspace.estimators.subspace import SubspaceEstimator

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from bigsubspace.core.power import PowerMethod, PowerRule, PowerTransform
+from bigsubspace.core.rules.power import PowerMethod, PowerRule, PowerTransform
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.base import Predicts
 from bigsubspace.estimators.classifiers import Classifier
 from bigsubspace.estimators.inputs import image_source, like
 from bigsubspace.estimators.names import new_classifier
+from bigsubspace.estimators.predicting import Predicts
 
 
 class YeoJohnson(Predicts, Classifier):

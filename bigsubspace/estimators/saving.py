@@ -14,13 +14,12 @@ import bigsubspace
 from bigsubspace.core.pixel_sums import ByteSums
 from bigsubspace.core.statistics import Scatter
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.estimators.base import Estimator
-from bigsubspace.storage.trees import load_tree, save_tree
+from bigsubspace.storage.serialize import load_tree, save_tree
 
 SUMS = {"exact": ByteSums, "float": Scatter}
 
 
-def save(model: Estimator, path: str | os.PathLike[str], force: bool) -> None:
+def save(model: BaseEstimator, path: str | os.PathLike[str], force: bool) -> None:
     """Write a model. Nothing is written if any part of it would need pickle."""
     save_tree(path, "model", _encode(model, model), force=force)
 
@@ -32,7 +31,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _encode(node: Any, owner: Any) -> Any:
     kind = type(node)
-    if isinstance(node, Estimator) and getattr(bigsubspace, kind.__name__, None) is kind:
+    if isinstance(node, BaseEstimator) and getattr(bigsubspace, kind.__name__, None) is kind:
         fitted = {k: v for k, v in vars(node).items() if k.endswith("_") and k[0] != "_"}
         state = node.get_params(deep=False) | fitted
         if isinstance(state.get("random_state"), np.random.RandomState):
@@ -68,7 +67,7 @@ def _encode(node: Any, owner: Any) -> Any:
 def _decode(node: Any) -> Any:
     match node:
         case {"estimator": name, "state": state}:
-            model = object.__new__(_class("bigsubspace", name, Estimator))
+            model = object.__new__(_class("bigsubspace", name))
             vars(model).update(_decode({"mapping": state}))
             if "sums" in node:
                 form, fields, model._sum_classes = node["sums"]
@@ -77,7 +76,7 @@ def _decode(node: Any) -> Any:
                 model._prepare()
             return model
         case {"sklearn": (package, name), "state": state}:
-            model = object.__new__(_class(package, name, BaseEstimator))
+            model = object.__new__(_class(package, name))
             model.__setstate__(_decode({"mapping": state}))
             return model
         case {"mapping": items}:
@@ -87,12 +86,12 @@ def _decode(node: Any) -> Any:
     return node
 
 
-def _class(package: str, name: str, base: type) -> Any:
+def _class(package: str, name: str) -> Any:
     found = None
     if re.fullmatch(r"bigsubspace|sklearn\.[a-z][a-z_]*", package):
         with suppress(ImportError):
             found = getattr(importlib.import_module(package), name, None)
-    if not isinstance(found, type) or not issubclass(found, base):
+    if not isinstance(found, type) or not issubclass(found, BaseEstimator):
         raise StoreError(
             f"The model holds a {package}.{name}, which is not an estimator known here. If a "
             "newer version saved it, upgrade."

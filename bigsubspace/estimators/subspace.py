@@ -11,12 +11,12 @@ from sklearn.utils import check_random_state
 
 from bigsubspace.core.pixel_sums import ByteSums, joined
 from bigsubspace.core.statistics import Scatter
-from bigsubspace.core.subspaces import Projection, Reconstruction, reconstruction_error
+from bigsubspace.core.subspaces.projection import Projection, Reconstruction, reconstruction_error
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.fitting import Fit, fit_subspace, fit_sums, pixel_sums
 from bigsubspace.engine.jobs import Job, Problem
-from bigsubspace.engine.labels import Labels
 from bigsubspace.engine.plans import ROUTES, Plan, make_plan
-from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError, TooFewImagesError
 from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import (

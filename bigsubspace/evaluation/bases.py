@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from bigsubspace.core.contest import attempt
-from bigsubspace.core.lda import LDAProblem
-from bigsubspace.core.pca import PCAProblem, truncated
-from bigsubspace.core.rules import Limit
+from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Scatter
-from bigsubspace.core.subspaces import Projection, Subspace
+from bigsubspace.core.subspaces.lda import LDAProblem
+from bigsubspace.core.subspaces.pca import PCAProblem, truncated
+from bigsubspace.core.subspaces.projection import Projection, Subspace
+from bigsubspace.engine.data.passes import feature_statistics, scatter_by_group
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.krylov_route import KrylovRoute
-from bigsubspace.engine.passes import feature_statistics, scatter_by_group
 from bigsubspace.engine.plans import Plan
-from bigsubspace.engine.tables import Table
-from bigsubspace.engine.tasks import in_threads, merge
+from bigsubspace.engine.routes.krylov import KrylovRoute
+from bigsubspace.engine.runtime.tasks import in_threads, merge
+from bigsubspace.evaluation.grid import attempt
 
 # Up to this order, several eigenproblems side by side beat each one on all the cores.
 SIDE_BY_SIDE = 1_500

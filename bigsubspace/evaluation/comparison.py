@@ -10,18 +10,18 @@ import numpy as np
 import xarray as xr
 
 from bigsubspace import __version__
-from bigsubspace.core.contest import Contest
+from bigsubspace.engine.data.sources import Source, is_lazy
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job
 from bigsubspace.engine.plans import LONG_SECONDS, ROUTES, Plan, make_plan
-from bigsubspace.engine.sources import Source, is_lazy
-from bigsubspace.engine.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Estimator
-from bigsubspace.estimators.foreign import method_of
 from bigsubspace.estimators.inputs import check_choice, check_count, count_labels, image_source
 from bigsubspace.estimators.names import new_classifier, new_subspace
+from bigsubspace.estimators.sklearn_rules import method_of
 from bigsubspace.estimators.subspace import seed_of
 from bigsubspace.evaluation.folds import held_out, make_folds
+from bigsubspace.evaluation.grid import Contest
 from bigsubspace.evaluation.results import make_result
 from bigsubspace.evaluation.runs import Run
 from bigsubspace.storage.arrays import ShardedArray

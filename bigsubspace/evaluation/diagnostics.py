@@ -14,10 +14,10 @@ from bigsubspace.core.normality import (
     royston,
     whitened,
 )
-from bigsubspace.engine.labels import Labels
-from bigsubspace.engine.sources import Source
-from bigsubspace.engine.survey import Survey
-from bigsubspace.engine.tables import Table
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.survey import Survey
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import count_labels, image_source
 from bigsubspace.estimators.subspace import seed_of

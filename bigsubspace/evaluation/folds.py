@@ -10,13 +10,13 @@ import numpy as np
 from natsort import index_natsorted
 from sklearn.model_selection import check_cv
 
-from bigsubspace.engine import fold_rules
-from bigsubspace.engine.labels import FoldRule, Labels
-from bigsubspace.engine.passes import ALWAYS_TRAIN, UNUSED
-from bigsubspace.engine.sources import Source
-from bigsubspace.engine.tables import Table
+from bigsubspace.engine.data.labels import FoldRule, Labels
+from bigsubspace.engine.data.passes import ALWAYS_TRAIN, UNUSED
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import column_source
+from bigsubspace.evaluation import fold_rules
 
 
 @dataclass(frozen=True)

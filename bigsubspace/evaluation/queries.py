@@ -5,11 +5,11 @@ import pandas as pd
 import xarray as xr
 from natsort import index_natsorted
 
-from bigsubspace.core.inference import mcnemar_p
 from bigsubspace.errors import InputError
 from bigsubspace.evaluation.results import OTHER_POINT, POINT
+from bigsubspace.evaluation.significance import mcnemar_p
 from bigsubspace.storage.locations import Url
-from bigsubspace.storage.trees import load_arrays, save_arrays
+from bigsubspace.storage.serialize import load_arrays, save_arrays
 
 Point = tuple[str, str, int]
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from bigsubspace.core.holdout import Outcome
-from bigsubspace.core.inference import mcnemar_p, wilson_bounds
-from bigsubspace.core.lda import LDAProblem
-from bigsubspace.core.subspaces import Subspace
-from bigsubspace.core.tally import MISTAKE, MISTAKES_KEPT
+from bigsubspace.core.subspaces.lda import LDAProblem
+from bigsubspace.core.subspaces.projection import Subspace
 from bigsubspace.estimators.inputs import pixel_dims
+from bigsubspace.evaluation.leave_one_out import Outcome
+from bigsubspace.evaluation.significance import mcnemar_p, wilson_bounds
+from bigsubspace.evaluation.tally import MISTAKE, MISTAKES_KEPT
 
 if TYPE_CHECKING:
     from bigsubspace.evaluation.bases import Found

@@ -9,27 +9,27 @@ from math import ceil
 import numpy as np
 from dask.base import tokenize
 
-from bigsubspace.core.contest import Contest, attempt, rank_limit, tighter
-from bigsubspace.core.holdout import LeaveOneOut, Outcome
-from bigsubspace.core.lda import LDAProblem
-from bigsubspace.core.pca import PCAProblem, truncated
-from bigsubspace.core.rules import Limit
+from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Rows, Scatter
-from bigsubspace.core.subspaces import Projection, Subspace
+from bigsubspace.core.subspaces.lda import LDAProblem
+from bigsubspace.core.subspaces.pca import PCAProblem, truncated
+from bigsubspace.core.subspaces.projection import Projection, Subspace
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.passes import feature_statistics
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.fitting import fit_subspace
-from bigsubspace.engine.gram_route import GramRoute, in_pixels
 from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.labels import Labels
 from bigsubspace.engine.needs import VERDICTS_HELD
-from bigsubspace.engine.passes import feature_statistics
 from bigsubspace.engine.plans import Plan, uses_coordinates
-from bigsubspace.engine.resources import planning_resources
-from bigsubspace.engine.scoring import Fold, fit_entries, score, training_counts
-from bigsubspace.engine.sources import Source
-from bigsubspace.engine.tables import Table
-from bigsubspace.engine.tasks import Tasks, merge
+from bigsubspace.engine.routes.gram import GramRoute, in_pixels
+from bigsubspace.engine.runtime.resources import planning_resources
+from bigsubspace.engine.runtime.tasks import Tasks, merge
 from bigsubspace.evaluation.bases import Bases, Found
 from bigsubspace.evaluation.folds import Folds
+from bigsubspace.evaluation.grid import Contest, attempt, rank_limit, tighter
+from bigsubspace.evaluation.leave_one_out import LeaveOneOut, Outcome
+from bigsubspace.evaluation.scoring import Fold, fit_entries, score, training_counts
 
 # A result keeps so many components of each subspace as images: the most that fill these pixels.
 SHOWN_COMPONENTS, SHOWN_PIXELS = (10, 50), 2**21

@@ -8,9 +8,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from bigsubspace.engine.labels import same_labels
-from bigsubspace.engine.resources import present_resources
-from bigsubspace.engine.tasks import compute
+from bigsubspace.engine.data.labels import same_labels
+from bigsubspace.engine.runtime.resources import present_resources
+from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.writing import write_columns
 from bigsubspace.storage.locations import Location, Url

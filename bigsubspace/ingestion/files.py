@@ -9,7 +9,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, Self
 
-from bigsubspace.engine.tasks import map_tasks
+from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.containers import Archive, Container, Entry, Opener, Tar
 from bigsubspace.ingestion.decoding import HEAD_BYTES, looks_like_image, open_frames

@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from bigsubspace.engine.tasks import map_tasks
+from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.ingestion.rows import Faults, Preparation, Rows
 from bigsubspace.ingestion.streams import Stream
 from bigsubspace.ingestion.targets import declare
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.drafts import PENDING, ArrayWriter, Draft
 from bigsubspace.storage.shards import Layout
+from bigsubspace.storage.transaction import PENDING, ArrayWriter, Draft
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigsubspace.engine.checkpoints import active_checkpoint
+from bigsubspace.engine.runtime.checkpoints import active_checkpoint
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.filling import fill_images, seekable
 from bigsubspace.ingestion.labelling import Columns
@@ -20,11 +20,11 @@ from bigsubspace.ingestion.stacks import StackRows
 from bigsubspace.ingestion.streams import fingerprint
 from bigsubspace.ingestion.targets import base_of, check_chunks, check_columns, declare, recipe_of
 from bigsubspace.storage.dataset import DATASET, open_columns
-from bigsubspace.storage.drafts import Draft
 from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import Manifest, read_mark
 from bigsubspace.storage.publish import check_output
 from bigsubspace.storage.shards import Layout
+from bigsubspace.storage.transaction import Draft
 
 if TYPE_CHECKING:
     import xarray as xr

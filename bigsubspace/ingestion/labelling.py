@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.tables import Table
+from bigsubspace.ingestion.label_tables import Table
 
 Columns = dict[str, np.ndarray]
 _NAMES_SHOWN = 20

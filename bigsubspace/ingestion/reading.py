@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task
 
-from bigsubspace.engine.tasks import map_tasks
+from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.filling import Partition
 from bigsubspace.ingestion.recipes import Recipe

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-from bigsubspace.engine.tasks import map_tasks
+from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.filling import Partition
 from bigsubspace.ingestion.rows import Preparation, Rows
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.drafts import Draft
 from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import Manifest
+from bigsubspace.storage.transaction import Draft
 
 _CHUNKS_KEPT = 16
 

@@ -12,11 +12,11 @@ from bigsubspace.ingestion import labelling
 from bigsubspace.ingestion.containers import Container, Entry, Folder, Tar, Zip
 from bigsubspace.ingestion.decoding import FORMATS, looks_like_image
 from bigsubspace.ingestion.files import FileRows, printable, survey
+from bigsubspace.ingestion.label_tables import read_table
 from bigsubspace.ingestion.labelling import Columns
 from bigsubspace.ingestion.rows import Rows
 from bigsubspace.ingestion.stacks import FlatArray, StackRows, is_flat_array
 from bigsubspace.ingestion.streams import Stream, version_of
-from bigsubspace.ingestion.tables import read_table
 from bigsubspace.storage.locations import Location
 
 _HEAD_BYTES = 512

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
-from bigsubspace.engine.sources import is_labelled, is_lazy
-from bigsubspace.engine.tasks import compute
+from bigsubspace.engine.data.sources import is_labelled, is_lazy
+from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.stacks import CHANNEL_NAMES
 from bigsubspace.ingestion.targets import (
@@ -22,9 +22,9 @@ from bigsubspace.ingestion.targets import (
 )
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.dataset import DATASET, open_columns
-from bigsubspace.storage.drafts import ArrayWriter, Draft
 from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.shards import Layout
+from bigsubspace.storage.transaction import ArrayWriter, Draft
 from bigsubspace.storage.values import storable, storable_dtype
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bigsubspace.core.subspaces import Projection, Reconstruction
+from bigsubspace.core.subspaces.projection import Projection, Reconstruction
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_choice
 from bigsubspace.estimators.pca import PCA

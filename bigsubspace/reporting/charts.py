@@ -19,7 +19,7 @@ from bigsubspace.reporting.canvas import (
     printable,
     style_of,
 )
-from bigsubspace.reporting.classes import Selection, most_confused
+from bigsubspace.reporting.classes import ShownClasses, most_confused
 from bigsubspace.reporting.summary import check_result, chosen_point
 
 DASHES = ("-", "--", ":", "-.")
@@ -108,7 +108,7 @@ def confusion_matrix(
     """
     truth, predicted, counts = confusion_cells(result, chosen_point(result, point))
     confused = most_confused(truth, predicted, counts)
-    shown = Selection.of(result.label.values, MOST_CONFUSED, confused)
+    shown = ShownClasses.of(result.label.values, MOST_CONFUSED, confused)
     c = len(shown.names)
     cells = np.zeros((c + 1, c + 1), int)
     np.add.at(cells, (shown.groups[truth], shown.groups[predicted]), counts)

@@ -10,7 +10,7 @@ from bigsubspace.errors import InputError
 
 
 @dataclass(frozen=True)
-class Selection:
+class ShownClasses:
     """Some classes, each as a group of its own, and all the others as one last group.
 
     Attributes
@@ -25,7 +25,7 @@ class Selection:
     groups: np.ndarray
 
     @classmethod
-    def of(cls, classes: np.ndarray | None, most: int, first: Any = ()) -> "Selection":
+    def of(cls, classes: np.ndarray | None, most: int, first: Any = ()) -> "ShownClasses":
         """The class numbers `first`, then others in natural order, up to `most` in all."""
         if classes is None:
             return cls([], np.zeros(1, int))
@@ -37,7 +37,7 @@ class Selection:
         return cls(classes[shown].tolist(), groups)
 
     @classmethod
-    def named(cls, classes: np.ndarray | None, most: int, wanted: Any) -> "Selection":
+    def named(cls, classes: np.ndarray | None, most: int, wanted: Any) -> "ShownClasses":
         """The labels `wanted` or, for None, the first `most`."""
         if wanted is None:
             return cls.of(classes, most)

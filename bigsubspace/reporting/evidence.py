@@ -9,13 +9,13 @@ import xarray as xr
 from bigsubspace.core.normality import MOST_ROWS
 from bigsubspace.core.sampling import Sample
 from bigsubspace.core.statistics import Means
-from bigsubspace.core.subspaces import Projections
-from bigsubspace.engine.survey import Survey
+from bigsubspace.core.subspaces.projection import Projections
+from bigsubspace.engine.data.survey import Survey
 from bigsubspace.evaluation.diagnostics import OVERALL, normality_table
 from bigsubspace.evaluation.queries import Point, confusion_cells
 from bigsubspace.reporting.bases import Basis
 from bigsubspace.reporting.canvas import COLORS
-from bigsubspace.reporting.classes import Selection, most_confused
+from bigsubspace.reporting.classes import ShownClasses, most_confused
 from bigsubspace.reporting.originals import Originals, worst_mistakes
 from bigsubspace.reporting.pictures import most_means, spaced_rows
 
@@ -41,10 +41,10 @@ class Evidence:
     """
 
     shape: tuple[int, ...]
-    sampled: Selection
+    sampled: ShownClasses
     scores: dict[str, Sample]
     rivals: list[int]
-    averaged: Selection
+    averaged: ShownClasses
     means: Means
     mistakes: pd.DataFrame
     mistaken: np.ndarray
@@ -71,8 +71,8 @@ def gather_evidence(
     table, census = originals.table(result)
     classes = None if census is None else result.label.values
     confused = most_confused(*confusion_cells(result, best)) if best and census else []
-    sampled = Selection.of(classes, len(COLORS), confused)
-    averaged = Selection.of(classes, most_means(table.images.width), confused)
+    sampled = ShownClasses.of(classes, len(COLORS), confused)
+    averaged = ShownClasses.of(classes, most_means(table.images.width), confused)
     mistakes = worst_mistakes(result, best) if best else pd.DataFrame({"row": np.empty(0, int)})
     wrong, spaced = mistakes.row.to_numpy(), spaced_rows(len(table))
 

@@ -20,7 +20,7 @@ from bigsubspace.evaluation.queries import Point
 from bigsubspace.reporting import charts, pictures, scatters
 from bigsubspace.reporting.bases import Basis
 from bigsubspace.reporting.canvas import VERBATIM, legend, printable
-from bigsubspace.reporting.classes import Selection
+from bigsubspace.reporting.classes import ShownClasses
 from bigsubspace.reporting.evidence import Evidence
 from bigsubspace.reporting.montage import WIDTH
 from bigsubspace.reporting.summary import point_text, rates_at
@@ -152,7 +152,7 @@ def _regions(bases: list[Basis], evidence: Evidence) -> Iterator[Exhibit]:
         return
     figure, panels = _panels(2, 3.4)
     for ax, rule, title in zip(panels, rules, ("Nearest mean", "Gaussian"), strict=True):
-        _, entries = scatters.draw_regions(rule, sample, Selection.of(np.arange(2), 2), ax)
+        _, entries = scatters.draw_regions(rule, sample, ShownClasses.of(np.arange(2), 2), ax)
         ax.set_title(title)
     names = [evidence.sampled.names[group] for group in evidence.rivals]
     _legend_below(figure, [(artist, names[at]) for artist, at in entries])

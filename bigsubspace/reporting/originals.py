@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bigsubspace.engine.labels import Labels
-from bigsubspace.engine.sources import Source
-from bigsubspace.engine.survey import fetch_rows
-from bigsubspace.engine.tables import Table
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.survey import fetch_rows
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import BigsubspaceError, InputError
 from bigsubspace.estimators.inputs import column_source, image_source, shape_text
 from bigsubspace.evaluation.diagnostics import labelled_table

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib import style
 
 from bigsubspace.evaluation.queries import Point
-from bigsubspace.reporting import figures, tables
+from bigsubspace.reporting import figures, page_tables
 from bigsubspace.reporting.bases import Basis, bases_of
 from bigsubspace.reporting.evidence import Evidence, gather_evidence
 from bigsubspace.reporting.originals import NoImagesError, find_originals
@@ -24,7 +24,7 @@ class Section:
 
     title: str
     remark: str = ""
-    items: list[figures.Exhibit | tables.Listing] = field(default_factory=list)
+    items: list[figures.Exhibit | page_tables.Listing] = field(default_factory=list)
 
 
 def report(
@@ -61,7 +61,7 @@ def report(
         # The browser draws the text, with its own fonts for the scripts that matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         sections = _sections(result, bases, ranked, evidence)
-    sections[0].items.insert(0, tables.study_table(result, answer))
+    sections[0].items.insert(0, page_tables.study_table(result, answer))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bigsubspace.reporting"),
         autoescape=True,
@@ -73,7 +73,7 @@ def report(
         headline=answer.headline,
         omission=omission,
         sections=[section for section in sections if section.items],
-        facts=tables.run_facts(result),
+        facts=page_tables.run_facts(result),
     )
     with write_file(path, force) as file:
         file.write(page.encode(errors="backslashreplace"))
@@ -110,14 +110,14 @@ def _sections(
     subspaces = Section("Subspaces", f"The subspaces shown are those of {fitted_to}.")
     scores = Section("Scores and their normality")
     if ranked:
-        recognition.items.append(tables.best_table(result, ranked))
+        recognition.items.append(page_tables.best_table(result, ranked))
         recognition.items.extend(figures.recognition(result, ranked))
         errors.items.extend(figures.errors(result, ranked[0], evidence))
-    recognition.items.extend(tables.undefined_tables(result))
+    recognition.items.extend(page_tables.undefined_tables(result))
     subspaces.items.extend(figures.subspaces(result, bases, evidence))
     if evidence:
-        errors.items.extend(tables.mistake_tables(evidence))
+        errors.items.extend(page_tables.mistake_tables(evidence))
     if evidence and bases:
         scores.items.extend(figures.scores(bases, evidence))
-        scores.items.extend(tables.normality_tables(evidence))
+        scores.items.extend(page_tables.normality_tables(evidence))
     return [recognition, errors, subspaces, scores]

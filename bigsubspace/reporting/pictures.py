@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 
 from bigsubspace.core.pixels import as_features
 from bigsubspace.core.statistics import Means
-from bigsubspace.engine.survey import Survey, fetch_rows
+from bigsubspace.engine.data.survey import Survey, fetch_rows
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_count, image_source, shape_text
 from bigsubspace.evaluation.diagnostics import OVERALL, labelled_table
 from bigsubspace.evaluation.queries import Point
 from bigsubspace.reporting.bases import Basis, basis_of
 from bigsubspace.reporting.canvas import new_axes
-from bigsubspace.reporting.classes import Selection
+from bigsubspace.reporting.classes import ShownClasses
 from bigsubspace.reporting.montage import Tile, montage, span
 from bigsubspace.reporting.originals import find_originals, worst_mistakes
 from bigsubspace.reporting.summary import chosen_point
@@ -64,7 +64,9 @@ def mean_images(
     """
     source = image_source(images)
     table, census = labelled_table(source, labels)
-    shown = Selection.named(census.classes if census else None, most_means(source.width), classes)
+    shown = ShownClasses.named(
+        census.classes if census else None, most_means(source.width), classes
+    )
     _, means, _ = Survey(averaged=shown.groups).over(table)
     return draw_means(means, shown, source.row_shape, ax)
 
@@ -74,7 +76,7 @@ def most_means(n_pixels: int) -> int:
     return min(max(2**23 // n_pixels, 2), 40)
 
 
-def draw_means(means: Means, shown: Selection, shape: tuple[int, ...], ax: Axes | None) -> Axes:
+def draw_means(means: Means, shown: ShownClasses, shape: tuple[int, ...], ax: Axes | None) -> Axes:
     """`mean_images`, from the mean of each group."""
     images = np.vstack([means.mean, means.means[: len(shown.names)]]).reshape(-1, *shape)
     names, limits = [OVERALL, *shown.names], span(images)

@@ -14,12 +14,12 @@ from scipy.special import chdtri
 
 from bigsubspace.core.normality import MOST_ROWS, whitened
 from bigsubspace.core.sampling import Sample
-from bigsubspace.engine.survey import Survey
+from bigsubspace.engine.data.survey import Survey
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_count
 from bigsubspace.evaluation.diagnostics import OVERALL, labelled_table, score_source
 from bigsubspace.reporting.canvas import COLORS, FAINT, chart, legend, style_of
-from bigsubspace.reporting.classes import Selection
+from bigsubspace.reporting.classes import ShownClasses
 
 MOST_POINTS = 2_000
 GRID = 300
@@ -57,7 +57,7 @@ def score_pairs(
 
 
 def draw_scores(
-    sample: Sample, shown: Selection, pair: list[int], ax: Axes | None
+    sample: Sample, shown: ShownClasses, pair: list[int], ax: Axes | None
 ) -> tuple[Axes, Entries]:
     """`score_pairs` of a sample, and what belongs in the legend."""
     titles = [*(f"Component {at}" for at in pair), "Density"]
@@ -106,7 +106,7 @@ def decision_regions(
 
 
 def draw_regions(
-    classifier: Any, sample: Sample, shown: Selection, ax: Axes | None
+    classifier: Any, sample: Sample, shown: ShownClasses, ax: Axes | None
 ) -> tuple[Axes, Entries]:
     """`decision_regions` of a sample, and what belongs in the legend."""
     ax, entries = draw_scores(sample, shown, [1, 2], ax)
@@ -148,7 +148,7 @@ def chi_square(
     return _with_legend(ax, entries)
 
 
-def draw_distances(sample: Sample, shown: Selection, ax: Axes | None) -> tuple[Axes, Entries]:
+def draw_distances(sample: Sample, shown: ShownClasses, ax: Axes | None) -> tuple[Axes, Entries]:
     """`chi_square` of a sample, and what belongs in the legend."""
     k = sample.values.shape[1]
     ax = chart(ax, f"Chi-square quantile, {k} d.f.", "Squared Mahalanobis distance")
@@ -172,13 +172,13 @@ def draw_distances(sample: Sample, shown: Selection, ax: Axes | None) -> tuple[A
     return ax, entries
 
 
-def _sampled(scores: Any, labels: Any, classes: Any) -> tuple[Sample, Selection]:
+def _sampled(scores: Any, labels: Any, classes: Any) -> tuple[Sample, ShownClasses]:
     table, census = labelled_table(score_source(scores), labels)
-    shown = Selection.named(census.classes if census else None, len(COLORS), classes)
+    shown = ShownClasses.named(census.classes if census else None, len(COLORS), classes)
     return Survey(shown.groups, MOST_ROWS).over(table)[0], shown
 
 
-def _groups(shown: Selection) -> list[tuple[Any, dict[str, Any]]]:
+def _groups(shown: ShownClasses) -> list[tuple[Any, dict[str, Any]]]:
     """The name and style of each group."""
     if not shown.names:
         return [(OVERALL, style_of(0))]

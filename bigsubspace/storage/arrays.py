@@ -48,7 +48,7 @@ class StoredArray(ABC):
 
         With `sparse`, the absent chunks of another program's array hold its fill value.
         """
-        from bigsubspace.storage.foreign import wrap
+        from bigsubspace.storage.foreign_zarr import wrap
 
         return wrap(array, sparse)
 

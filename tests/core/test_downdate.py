@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bigsubspace.core import downdate
-from bigsubspace.core.downdate import downdated_axes
+from bigsubspace.core.linalg import downdate
+from bigsubspace.core.linalg.downdate import downdated_axes
 
 SPECTRA = {
     "decaying": lambda rng, r: 1 / np.arange(1, r + 1) ** 1.5,

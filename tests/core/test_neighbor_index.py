@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bigsubspace.core import neighbors
-from bigsubspace.core.neighbors import NeighborIndex
+from bigsubspace.core.rules import neighbors
+from bigsubspace.core.rules.neighbors import NeighborIndex
 from bigsubspace.errors import InputError
 
 

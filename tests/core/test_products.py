@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from llvmlite import ir
 
-from bigsubspace.core import byte_kernel, products, vector_code
-from bigsubspace.core.products import Rounded, add_cross_product
+from bigsubspace.core.kernels import byte_kernel, products, vector_code
+from bigsubspace.core.kernels.products import Rounded, add_cross_product
 
 INSTRUCTIONS = {each.feature: each for each in byte_kernel.FASTEST_FIRST}
 LAYOUTS = {
@@ -202,7 +202,7 @@ def test_blas_serves_where_compiled_code_may_not_run(monkeypatch):
 
 def test_a_small_job_imports_no_compiler():
     script = (
-        "import sys, numpy as np; from bigsubspace.core.products import add_cross_product;"
+        "import sys, numpy as np; from bigsubspace.core.kernels.products import add_cross_product;"
         "add_cross_product(np.zeros((64, 64)), np.ones((1797, 64), np.uint8));"
         "assert 'llvmlite' not in sys.modules"
     )

@@ -42,7 +42,7 @@ def jobs(bs, folder):
 
 def main():
     import bigsubspace as bs
-    from bigsubspace.engine.clusters import local_cluster
+    from bigsubspace.engine.runtime.clusters import local_cluster
 
     measured = {}
     with local_cluster(2) as cluster, cluster.get_client() as client:

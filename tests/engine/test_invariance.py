@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bigsubspace as bs
-from bigsubspace.engine.sources import Source
-from bigsubspace.engine.tables import Table
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import StoreError
 from tests.oracles import blobs
 
@@ -119,7 +119,7 @@ def test_blas_gets_its_threads_back_when_another_thread_is_last_out():
     script = """
 from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_info, threadpool_limits
-from bigsubspace.engine.threads import task_settings
+from bigsubspace.engine.runtime.threads import task_settings
 
 threadpool_limits(3)
 with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as last:
@@ -146,7 +146,7 @@ def test_workers_import_no_heavy_library(tmp_path, digits):
     bs.write_dataset(tmp_path / "x.zarr", digits[0], label=digits[1].astype(str), chunks=500)
     script = f"""
 import sys, bigsubspace as bs
-from bigsubspace.engine.clusters import local_cluster
+from bigsubspace.engine.runtime.clusters import local_cluster
 with local_cluster(1) as cluster, cluster.get_client() as client:
     ds = bs.open_dataset({str(tmp_path / "x.zarr")!r})
     bs.compare(ds.images, ds.label, dimensions=[5], classifiers=["qda", "knn"])
@@ -159,7 +159,7 @@ with local_cluster(1) as cluster, cluster.get_client() as client:
 
 
 def test_chunks_that_cut_across_many_images_are_still_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr("bigsubspace.engine.sources.GROUP_BYTES", 1000)
+    monkeypatch.setattr("bigsubspace.engine.data.sources.GROUP_BYTES", 1000)
     images, labels = blobs(100, 60, 4)
     array = zarr.create_array(tmp_path / "z", data=images, chunks=(100, 25))
     assert Source(array).in_graph

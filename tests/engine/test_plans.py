@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 import bigsubspace as bs
-from bigsubspace.engine.resources import Resources
+from bigsubspace.engine.runtime.resources import Resources
 from bigsubspace.errors import ResourceError
 from bigsubspace.storage.arrays import ShardedArray, stored_behind
 from bigsubspace.storage.shards import Layout
@@ -38,7 +38,9 @@ def allow(monkeypatch):
 
     def set_limits(worker, client=16 * GIB, distributed=True):
         resources = Resources(4, 1, worker, client, distributed)
-        monkeypatch.setattr("bigsubspace.engine.tables.planning_resources", lambda local: resources)
+        monkeypatch.setattr(
+            "bigsubspace.engine.data.tables.planning_resources", lambda local: resources
+        )
 
     return set_limits
 
@@ -103,9 +105,11 @@ def test_folds_are_batched_to_fit(allow):
 def test_a_wide_set_beyond_memory_is_swept_in_bands(monkeypatch, tmp_path):
     images, _ = blobs(40, 3000, 2)
     stored = bs.write_dataset(tmp_path / "x.zarr", images, chunks=6)
-    monkeypatch.setattr("bigsubspace.engine.gram_route.SHUFFLE_SHARE", 50_000 / 16 / GIB)
+    monkeypatch.setattr("bigsubspace.engine.routes.gram.SHUFFLE_SHARE", 50_000 / 16 / GIB)
     resources = Resources(1, 2, 16 * GIB, 16 * GIB, False)
-    monkeypatch.setattr("bigsubspace.engine.tables.planning_resources", lambda local: resources)
+    monkeypatch.setattr(
+        "bigsubspace.engine.data.tables.planning_resources", lambda local: resources
+    )
     found = bs.PCA(5).fit(stored.images)
     assert found.n_passes_ == bs.plan(bs.PCA(5), stored.images).passes == 6
     assert_array_equal(found.explained_variance_, bs.PCA(5).fit(images).explained_variance_)
@@ -154,7 +158,7 @@ def test_heavy_partial_results_get_fewer_tasks(monkeypatch):
     images, labels = blobs(900, 40, 3)
     with dask.config.set({"bigsubspace.partition-size": 1000}):
         expected = bs.compare(images, labels, dimensions=[2])
-        monkeypatch.setattr("bigsubspace.engine.partitions.HEAVY_PARTIAL_BYTES", 1000)
+        monkeypatch.setattr("bigsubspace.engine.data.partitions.HEAVY_PARTIAL_BYTES", 1000)
         found = bs.compare(images, labels, dimensions=[2])
     assert found.plan["tasks"] < expected.plan["tasks"] - 60
     xr.testing.assert_identical(found.drop_attrs(), expected.drop_attrs())

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
-from bigsubspace.storage.trees import save_tree
+from bigsubspace.storage.serialize import save_tree
 from tests.oracles import flat
 
 NAMES = np.array(["zero", "1", "2", "three", "4", "5", "6", "7", "8", "<b>9</b>"])
@@ -67,7 +67,7 @@ def test_any_classifier_is_fitted_to_the_scores(digits):
 
 
 def test_incremental_training_survives_sorted_classes(fashion, client, tmp_path, monkeypatch):
-    monkeypatch.setattr("bigsubspace.engine.mixing.MIXED_BLOCK_BYTES", 2**19)
+    monkeypatch.setattr("bigsubspace.engine.data.shuffle.MIXED_BLOCK_BYTES", 2**19)
     order = np.argsort(fashion[1][:20_000], kind="stable")
     stored = bs.write_dataset(tmp_path / "x.zarr", fashion[0][order], label=fashion[1][order])
     subspace = bs.PCA(30, whiten=True)

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from bigsubspace.engine.labels import Labels
-from bigsubspace.engine.sources import Source
-from bigsubspace.engine.tables import Table
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.evaluation.folds import make_folds
 
 

@@ -13,7 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 from PIL import Image
 
 import bigsubspace as bs
-from bigsubspace.engine import checkpoints
+from bigsubspace.engine.runtime import checkpoints
 from bigsubspace.errors import InputError, ResourceError, StoreError
 from tests.failure.jobs import (
     CHUNK_ROWS,
@@ -140,7 +140,7 @@ def test_a_folder_that_cannot_be_written_is_refused_at_once(tmp_path):
 
 def test_a_job_refused_for_memory_runs_once_it_has_more(store, tmp_path, monkeypatch):
     with monkeypatch.context() as small_machine:
-        small_machine.setattr("bigsubspace.engine.resources.MEMORY_LIMIT", 2**20)
+        small_machine.setattr("bigsubspace.engine.runtime.resources.MEMORY_LIMIT", 2**20)
         with pytest.raises(ResourceError):
             kept_in(tmp_path / "used", lambda: bs.LDA().fit(*images_and_labels_of(store)))
 

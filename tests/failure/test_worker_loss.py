@@ -10,7 +10,7 @@ import dask
 import pytest
 from distributed import Client, Status, WorkerPlugin
 
-from bigsubspace.engine.clusters import local_cluster
+from bigsubspace.engine.runtime.clusters import local_cluster
 from bigsubspace.errors import ClusterError
 from tests.failure.jobs import CHUNKS, assert_identical, compare, fit
 from tests.failure.processes import PATIENCE, wait_until

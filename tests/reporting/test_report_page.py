@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import bigsubspace as bs
-from bigsubspace.engine.survey import Survey
+from bigsubspace.engine.data.survey import Survey
 from bigsubspace.errors import InputError, OutputExistsError
 
 MARKUP = "<b>$x$</b>"

@@ -7,8 +7,8 @@ from scipy.stats import binomtest
 from sklearn.neighbors import NearestCentroid
 
 import bigsubspace as bs
-from bigsubspace.core.inference import wilson_bounds
 from bigsubspace.errors import InputError
+from bigsubspace.evaluation.significance import wilson_bounds
 from bigsubspace.reporting.summary import headline, rate_text
 
 

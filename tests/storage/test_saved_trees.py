@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.dataset import describe, verify
-from bigsubspace.storage.trees import load_arrays, load_tree, save_arrays, save_tree
+from bigsubspace.storage.serialize import load_arrays, load_tree, save_arrays, save_tree
 
 DTYPES = st.sampled_from(["?", "u1", ">i4", "f2", "f8", "c16", "U3", "S3", "M8[ns]", "m8[D]"])
 LEAVES = st.one_of(

@@ -1,0 +1,1 @@
+"""Exact products of integer pixels, on the processor's dot-product instructions."""

@@ -1,0 +1,286 @@
+"""Products of 8-bit rows on the processor's integer dot-product instructions.
+
+Such an instruction multiplies `depth` neighbouring integers pair by pair and adds them into each
+32-bit lane of a vector. So a block of rows is first packed into panels, one for every `lanes`
+columns, in which a lane holds `depth` successive rows of one column. A few panels and a few rows
+of the other factor then give one tile of the product, summed in registers. No BLAS offers this, so
+the loops are written here for LLVM, which compiles them in milliseconds.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from llvmlite import ir
+
+from bigsubspace.core.kernels.vector_code import (
+    BYTE,
+    DOUBLE,
+    INDEX,
+    ONE,
+    SHORT,
+    WORD,
+    ZERO,
+    Writer,
+    has_feature,
+)
+
+# In a cross product a lane gains less than 2^15 a row. Far fewer than 2^16 rows suit the cache.
+CROSS_ROWS = 2048
+# With 16-bit weights it gains less than 2^22 a row, so this many cannot overflow it.
+WEIGHTED_ROWS = 512
+# Its panels are read once. With fewer at a time, threads would queue for the GIL between calls.
+WEIGHTED_COLUMNS = 1024
+# The panels that are swept again and again must stay in the second-level cache.
+SWEEP_BYTES = 2**18
+CACHE_LINE = 64
+# So many rows are packed at a time: of a column that lies together, one 64-bit word.
+RUN = 8
+
+
+class Instruction(NamedTuple):
+    """A dot-product instruction: on bytes where `depth` is 4, on 16-bit integers where it is 2.
+
+    A tile of `height` rows by `span` panels is what its registers hold.
+    """
+
+    feature: str
+    intrinsic: str
+    lanes: int
+    depth: int
+    height: int
+    span: int
+
+
+FASTEST_FIRST = (
+    Instruction("avx512vnni", "llvm.x86.avx512.vpdpbusd.512", 16, 4, 16, 1),
+    Instruction("avxvnni", "llvm.x86.avx512.vpdpbusd.256", 8, 4, 8, 1),
+    Instruction("avx512bw", "llvm.x86.avx512.pmaddw.d.512", 16, 2, 8, 2),
+    Instruction("avx2", "llvm.x86.avx2.pmadd.wd", 8, 2, 4, 2),
+)
+
+
+class _Kernel:
+    """Compiled loops for one instruction. They keep no state, so threads can share them."""
+
+    depths: tuple[int, ...]
+
+    def __init__(self, instruction: Instruction) -> None:
+        self.instruction = instruction
+        self._pack, self._multiply = _write_pack(instruction).compiled(), self._write().compiled()
+
+    @classmethod
+    def fastest(cls) -> Self | None:
+        """The kernel for the best instruction that this processor has, if it has any."""
+        usable = (x for x in FASTEST_FIRST if x.depth in cls.depths and has_feature(x.feature))
+        return next(map(cls, usable), None)
+
+    def _write(self) -> Writer:
+        raise NotImplementedError
+
+    def _packer(self, rows: np.ndarray, height: int, width: int) -> Callable[..., tuple[int, int]]:
+        """Packs each block of `rows`, up to that size, into one buffer: its address and steps."""
+        _, _, lanes, depth, _, span = self.instruction
+        height, width = _round_up(height, RUN), _round_up(width, span * lanes)
+        # A copy that fills whole tiles and steps spares the loops all edges and odd strides.
+        by_column = abs(rows.strides[0]) < abs(rows.strides[1])
+        padded = np.empty((height, width), np.uint8, "F" if by_column else "C")
+        storage = np.empty(4 * width * (height // depth + 1) + CACHE_LINE, np.uint8)
+
+        def pack(block: np.ndarray) -> tuple[int, int]:
+            packed = _round_up(storage.ctypes.data, CACHE_LINE)
+            steps = _round_up(len(block), RUN) // depth
+            padded[: len(block), : block.shape[1]] = block
+            padded[len(block) : steps * depth] = 128
+            self._pack(packed, padded.ctypes.data, steps, block.shape[1], *padded.strides)
+            return packed, steps
+
+        return pack
+
+
+class CrossKernel(_Kernel):
+    """Multiplies rows by themselves."""
+
+    depths = (2, 4)
+
+    def __call__(self, total: np.ndarray, rows: np.ndarray) -> None:
+        """Add ``(rows - 128)' (rows - 128)`` to the lower triangle of C-ordered float64 `total`."""
+        width, tile = rows.shape[1], self.instruction.span * self.instruction.lanes
+        pack = self._packer(rows, min(len(rows), CROSS_ROWS), width)
+        for start in range(0, len(rows), CROSS_ROWS):
+            packed, steps = pack(rows[start : start + CROSS_ROWS])
+            sweep = _round_up(SWEEP_BYTES // (4 * steps), tile)
+            self._multiply(packed, total.ctypes.data, steps, width, sweep)
+
+    def _write(self) -> Writer:
+        """Add to `total` every tile that reaches its lower triangle, `sweep` columns at a time."""
+        w = _Panels(self.instruction, 2, 3)
+        _, total, steps, width, sweep = w.args
+        with (
+            w.loop(ZERO, width, sweep) as first,
+            w.loop(first, width, w.tile_height) as top,
+            w.loop(first, w.least(w.add(first, sweep), w.add(top, ONE)), w.tile_width) as left,
+        ):
+
+            def factor(n: int, step: ir.Value) -> ir.Value:
+                return w.at(w.packed(top, step), WORD, INDEX(n))
+
+            w.multiply(factor, left, [w.read(factor(n, steps), WORD) for n in w.tile_rows])
+            w.add_tile(total, width, (top, left), (width, width))
+        return w
+
+
+class WeightedKernel(_Kernel):
+    """Multiplies rows by 16-bit weights."""
+
+    depths = (2,)
+
+    def __call__(
+        self, total: np.ndarray, weights: np.ndarray, units: np.ndarray, rows: np.ndarray
+    ) -> None:
+        """Add ``units[:, None] * weights @ (rows - 128)`` to C-ordered float64 `total`."""
+        count, (length, width) = len(weights), rows.shape
+        down = -(-length // -(-length // WEIGHTED_ROWS))
+        across = min(width, WEIGHTED_COLUMNS)
+        pack = self._packer(rows, down, across)
+        left = np.zeros((_round_up(count, self.instruction.height), WEIGHTED_ROWS), np.int16)
+        factors = left.ctypes.data, units.ctypes.data
+        for top in range(0, length, down):
+            some = rows[top : top + down]
+            left[:count, : len(some)] = weights[:, top : top + down]
+            for first in range(0, width, across):
+                block, target = some[:, first : first + across], total[:, first:].ctypes.data
+                packed, steps = pack(block)
+                self._multiply(packed, target, *factors, steps, block.shape[1], count, width)
+
+    def _write(self) -> Writer:
+        """Add to `total`, whose rows are `stride` apart, the product of `count` rows of weights."""
+        w = _Panels(self.instruction, 4, 4)
+        _, total, weights, units, _, width, count, stride = w.args
+        with w.loop(ZERO, width, w.tile_width) as left, w.loop(ZERO, count, w.tile_height) as top:
+            corner = w.at(weights, SHORT, w.mul(top, INDEX(WEIGHTED_ROWS)))
+
+            def factor(n: int, step: ir.Value) -> ir.Value:
+                return w.at(w.at(corner, WORD, step), SHORT, INDEX(n * WEIGHTED_ROWS))
+
+            w.multiply(factor, left, [WORD(0) for _ in w.tile_rows])
+            w.add_tile(total, stride, (top, left), (count, width), units)
+        return w
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
+def _write_pack(instruction: Instruction) -> Writer:
+    """Fill each panel: `steps` vectors of centred pixels, then the start values of its sums."""
+    w = _Panels(instruction, 2, 4)
+    _, source, steps, width, row_stride, column_stride = w.args
+    lanes, depth = w.lanes, instruction.depth
+
+    def weave_rows(corner: ir.Value) -> Iterator[ir.Value]:
+        run = ir.VectorType(BYTE, lanes)
+        rows = [w.read(w.at(corner, BYTE, w.mul(row_stride, INDEX(i))), run) for i in range(RUN)]
+        for top in range(0, RUN, depth):
+            runs = rows[top : top + depth]
+            while len(runs) > 2:
+                runs = [*runs[2:], w.pick(runs[0], runs[1], range(2 * lanes))]
+            order = (i * lanes + j for j in range(lanes) for i in range(depth))
+            yield w.pick(runs[0], runs[1], order)
+
+    def join_columns(corner: ir.Value) -> Iterator[ir.Value]:
+        runs = ir.VectorType(INDEX, lanes)(None)
+        for j in range(lanes):
+            column = w.at(corner, BYTE, w.mul(column_stride, INDEX(j)))
+            runs = w.insert_element(runs, w.read(column, INDEX), WORD(j))
+        for top in range(0, RUN, depth):
+            shifted = w.lshr(runs, runs.type([8 * top] * lanes))
+            wanted = w.trunc(shifted, ir.VectorType(ir.IntType(8 * depth), lanes))
+            yield w.bitcast(wanted, ir.VectorType(BYTE, lanes * depth))
+
+    with w.loop(ZERO, width, INDEX(lanes)) as first:
+        top = w.at(source, BYTE, w.mul(first, column_stride))
+        with w.if_else(w.icmp_signed("==", column_stride, ONE)) as layouts:
+            for layout, fetch in zip(layouts, (weave_rows, join_columns), strict=True):
+                with layout, w.loop(ZERO, steps, INDEX(RUN // depth)) as step:
+                    corner = w.at(top, BYTE, w.mul(step, w.mul(row_stride, INDEX(depth))))
+                    for later, pixels in enumerate(fetch(corner)):
+                        if depth == 2:
+                            pixels = w.zext(pixels, ir.VectorType(SHORT, 2 * lanes))
+                        centred = w.sub(pixels, pixels.type([128] * lanes * depth))
+                        w.store(centred, w.packed(first, w.add(step, INDEX(later))))
+        # What `dot` adds in excess depends on its second factor alone, so zeros measure it.
+        excess = [w.vector(None)]
+        if depth == 4:
+            with w.loop(ZERO, steps, carried=excess) as step:
+                pixels = w.read(w.packed(first, step), w.vector)
+                excess[0] = w.dot(excess[0], w.vector(None), pixels)
+        w.store(w.neg(excess[0]), w.packed(first, steps))
+    return w
+
+
+class _Panels(Writer):
+    """Writes a function whose first address is the panels, and first integer their steps."""
+
+    def __init__(self, instruction: Instruction, addresses: int, integers: int) -> None:
+        super().__init__(instruction.lanes, addresses, integers)
+        _, self.intrinsic, _, self.depth, height, self.span = instruction
+        self.steps, self.tile_rows = self.args[addresses], range(height)
+        self.tile_height, self.tile_width = INDEX(height), INDEX(self.span * self.lanes)
+        self.tile = self.alloca(self.vector, height * self.span)
+
+    def packed(self, column: ir.Value, step: ir.Value) -> ir.Value:
+        """The address of a column's lane in one step of its panel."""
+        lane = self.urem(column, INDEX(self.lanes))
+        start = self.add(self.mul(self.sub(column, lane), self.add(self.steps, ONE)), lane)
+        return self.at(self.at(self.args[0], WORD, start), self.vector, step)
+
+    def dot(self, sums: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+        """Add the dot products of signed `a` and `b` to `sums`, lane by lane.
+
+        The byte instruction wants `a` unsigned, so it gets a + 128 and adds 128 sum(b) in excess.
+        """
+        if self.depth == 4:
+            unsigned = self.xor(a, self.vector([0x80808080] * self.lanes))
+            return self.apply(self.intrinsic, self.vector, sums, unsigned, b)
+        a, b = (self.bitcast(factor, ir.VectorType(SHORT, 2 * self.lanes)) for factor in (a, b))
+        return self.add(sums, self.apply(self.intrinsic, self.vector, a, b))
+
+    def multiply(
+        self, factor: Callable[[int, ir.Value], ir.Value], left: ir.Value, starts: list[ir.Value]
+    ) -> None:
+        """Fill the tile: row n sums the panels from column `left`, times ``factor(n, step)``."""
+        firsts = [self.add(left, INDEX(j * self.lanes)) for j in range(self.span)]
+        sums = [self.spread(start) for start in starts for _ in firsts]
+        with self.loop(ZERO, self.steps, carried=sums) as step:
+            columns = [self.read(self.packed(first, step), self.vector) for first in firsts]
+            for n in self.tile_rows:
+                row = self.spread(self.read(factor(n, step), WORD))
+                for at, column in enumerate(columns, start=n * self.span):
+                    sums[at] = self.dot(sums[at], column, row)
+        for at, vector in enumerate(sums):
+            self.store(vector, self.at(self.tile, self.vector, INDEX(at)))
+
+    def add_tile(
+        self,
+        total: ir.Value,
+        stride: ir.Value,
+        corner: tuple[ir.Value, ir.Value],
+        shape: tuple[ir.Value, ir.Value],
+        units: ir.Value | None = None,
+    ) -> None:
+        """Add the tile, each row times its unit, to as much of `total` as lies under it."""
+        (top, left), (height, width) = corner, shape
+        with (
+            self.loop(ZERO, self.least(self.tile_height, self.sub(height, top))) as n,
+            self.loop(ZERO, self.tile_width, INDEX(self.lanes)) as j,
+        ):
+            row, column = self.add(top, n), self.add(left, j)
+            sums = self.at(self.tile, WORD, self.add(self.mul(n, self.tile_width), j))
+            terms = self.sitofp(self.read(sums, self.vector), ir.VectorType(DOUBLE, self.lanes))
+            if units is not None:
+                terms = self.fmul(
+                    terms, self.spread(self.read(self.at(units, DOUBLE, row), DOUBLE))
+                )
+            target = self.at(total, DOUBLE, self.add(self.mul(row, stride), column))
+            self.accumulate(target, terms, self.sub(width, column))

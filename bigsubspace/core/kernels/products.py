@@ -1,0 +1,122 @@
+"""The products on which every route spends its time, and the integer kernels behind them."""
+
+import platform
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bigsubspace.core.pixels import reciprocal
+
+Kernel = Callable[..., None]
+
+BYTE_CENTRE = 128
+# Centred bytes have products of at most 2^14, and float32 holds integers up to 2^24.
+EXACT_ROWS = 1024
+# BLAS gets through about so many multiply-adds in the time that loading an integer kernel takes.
+KERNEL_COST = 25 * 10**8
+# A float32 sum of squares in this range has not overflowed, nor lost digits to underflow.
+FLOAT32_SUMS = (2.0**-80, 2.0**126)
+
+
+def add_cross_product(total: np.ndarray, rows: np.ndarray) -> None:
+    """Add ``rows' rows`` to the float64 matrix `total`, in place.
+
+    8-bit rows are first centred on `BYTE_CENTRE`; their sums are exact, and only the lower
+    triangle of `total` is then meaningful. Float32 rows are multiplied in their own precision
+    where its range allows, and all others in float64.
+    """
+    if total.shape != (rows.shape[1],) * 2:
+        raise ValueError(f"rows of shape {rows.shape} do not match a total of shape {total.shape}")
+    if rows.dtype != np.uint8:
+        total += _float_product(rows)
+    elif _is_plain(total) and (kernel := cross_kernel(rows.size * rows.shape[1] // 2)):
+        kernel(total, rows)
+    else:
+        for start in range(0, len(rows), EXACT_ROWS):
+            centred = np.subtract(rows[start : start + EXACT_ROWS], BYTE_CENTRE, dtype=np.float32)
+            total += centred.T @ centred
+
+
+def _float_product(rows: np.ndarray) -> np.ndarray:
+    if rows.dtype == np.float32:
+        with np.errstate(all="ignore"):
+            product = rows.T @ rows
+        # The diagonal bounds every other entry. A column of zeros is small but has lost nothing.
+        squares = product.diagonal()
+        smallest, largest = FLOAT32_SUMS
+        if (squares < largest).all() and not rows[:, squares < smallest].any():
+            return product
+    rows = rows.astype(np.float64, copy=False)
+    return rows.T @ rows
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """Rows of weights, each as 16-bit multiples of a unit of its own.
+
+    The weighted kernel multiplies bytes by them exactly, at twice the rate of single precision.
+    """
+
+    multiples: np.ndarray
+    units: np.ndarray
+
+    @classmethod
+    def of(cls, weights: np.ndarray) -> Self:
+        """The nearest such rows."""
+        units = np.maximum(weights.max(axis=1), -weights.min(axis=1)) / np.iinfo(np.int16).max
+        scaled = weights * reciprocal(units)[:, None]
+        return cls(np.rint(scaled, out=scaled).astype(np.int16), units.astype(float))
+
+    @property
+    def values(self) -> np.ndarray:
+        """The weights, in float64."""
+        return self.multiples * self.units[:, None]
+
+    def add_product(self, kernel: Kernel, total: np.ndarray, rows: np.ndarray) -> None:
+        """Add ``values @ (rows - BYTE_CENTRE)`` to `total`, by the `weighted_kernel`."""
+        count, length = self.multiples.shape
+        if not _is_plain(total) or (*total.shape, length) != (count, *rows.shape[::-1]):
+            raise ValueError(f"a total of {total.shape} cannot take rows of {rows.shape}")
+        kernel(total, self.multiples, self.units, rows)
+
+
+def _is_plain(total: np.ndarray) -> bool:
+    """Whether compiled code can write to it."""
+    return total.dtype == np.float64 and total.flags.carray
+
+
+class _Loader:
+    """Loads a kernel once this process has been given enough work to repay that.
+
+    The switch may come in the middle of a job, so it must not change the result of one.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name, self._lock, self._work = name, threading.Lock(), 0
+        self._untried = platform.machine().lower() in ("x86_64", "amd64")
+        self._kernel: Kernel | None = None
+
+    def __call__(self, multiply_adds: int) -> Kernel | None:
+        """The kernel, or None where BLAS should do this work."""
+        with self._lock:
+            self._work += multiply_adds
+            if self._untried and self._work >= KERNEL_COST:
+                self._untried = False
+                self._kernel = _fastest(self._name)
+        return self._kernel if multiply_adds else None
+
+
+def _fastest(name: str) -> Kernel | None:
+    """None where the processor lacks the instructions or the system forbids compiling."""
+    try:
+        from bigsubspace.core.kernels import byte_kernel
+
+        return getattr(byte_kernel, name).fastest()
+    except (ImportError, OSError, RuntimeError):
+        return None
+
+
+cross_kernel, weighted_kernel = _Loader("CrossKernel"), _Loader("WeightedKernel")

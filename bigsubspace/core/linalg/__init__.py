@@ -1,0 +1,1 @@
+"""Eigenproblems and factorizations, which know nothing of classes."""

@@ -1,0 +1,1 @@
+"""Classification rules, and how each is fitted."""

@@ -1,0 +1,86 @@
+"""A Gaussian rule's predictions for 8-bit images, from rough scores wherever those decide it.
+
+The axes are rounded to 16 bits, which lets the integer kernel project. A bound on what that can
+change leaves a few images in doubt, and they are done again in float64. So the labels are those of
+the rule itself, whichever way they were reached.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bigsubspace.core.kernels.products import BYTE_CENTRE, Kernel, Rounded, weighted_kernel
+from bigsubspace.core.pixels import reciprocal, sums_of_squares
+from bigsubspace.core.rules.gaussian import IN_DOUBT, GaussianRule
+from bigsubspace.core.subspaces.projection import Projection
+
+# With fewer images than this, packing them for the kernel costs more than it saves.
+FEWEST_ROWS = 32
+# This share of a unit of the rounded axes is more than float64 loses on either way.
+FLOAT64_SLACK = 1e-3
+
+
+@dataclass(frozen=True)
+class FastPredictor:
+    """``rule.predict(projection(pixels))``."""
+
+    projection: Projection
+    rule: GaussianRule
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return type(self), (self.projection, self.rule)
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        suits = pixels.dtype == np.uint8 and len(pixels) >= FEWEST_ROWS
+        kernel = weighted_kernel(2 * len(pixels) * self.projection.axes.size) if suits else None
+        if kernel is None:
+            return self.rule.predict(self.projection(pixels))
+        with np.errstate(all="ignore"):
+            best = self._single.predict_roughly(self._scores(kernel, pixels), self._errors)
+        doubtful = best == IN_DOUBT
+        best[doubtful] = self.rule.predict(self.projection(pixels[doubtful]))
+        return best
+
+    def _scores(self, kernel: Kernel, pixels: np.ndarray) -> np.ndarray:
+        """The projection, in which only the product with the pixels is by the rounded axes."""
+        scores = np.zeros((len(self.projection.axes), len(pixels)))
+        self._axes.add_product(kernel, scores, pixels.T)
+        if self.projection.standardize:
+            p, sums = pixels.shape[1], pixels.sum(axis=1, dtype=np.int64)
+            whole = sums // p  # About it the squares are exact, and cancel little.
+            squares = sums_of_squares(pixels) - whole * (2 * sums - p * whole) - (sums % p) ** 2 / p
+            scores -= np.outer(self._of_ones, sums / p - BYTE_CENTRE)
+            scores *= reciprocal(np.sqrt(squares / p))
+        scores += self._of_grey.T
+        return scores.T
+
+    @cached_property
+    def _axes(self) -> Rounded:
+        return Rounded.of(self.projection.axes)
+
+    @cached_property
+    def _of_ones(self) -> np.ndarray:
+        return self._axes.multiples.sum(axis=1) * self._axes.units
+
+    @cached_property
+    def _of_grey(self) -> np.ndarray:
+        """The exact scores of the image that the kernel takes for zero."""
+        return self.projection(np.full((1, len(self.projection.mean)), BYTE_CENTRE, np.uint8))
+
+    @cached_property
+    def _single(self) -> GaussianRule:
+        return replace(self.rule, precision=np.float32)
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        """The most that rounding the axes can move each class's z, for any image."""
+        lost, whiteners = self.projection.axes - self._axes.values, self.rule.whiteners
+        spread = lost @ lost.T + np.diag((FLOAT64_SLACK * self._axes.units) ** 2)
+        spreads = whiteners @ spread @ whiteners.mT if len(whiteners) else spread[None]
+        # The Frobenius norm of a power bounds the largest eigenvalue closely, and is quick to find.
+        traces = spreads.trace(axis1=1, axis2=2)
+        powers = np.linalg.matrix_power(spreads * reciprocal(traces)[:, None, None], 4)
+        largest = traces * np.linalg.norm(powers, axis=(1, 2)) ** (1 / 4)
+        farthest_pixel = 1 if self.projection.standardize else BYTE_CENTRE  # As a root mean square.
+        return np.sqrt(largest * lost.shape[1]) * farthest_pixel

@@ -1,0 +1,113 @@
+"""Classification by the vote of the nearest training rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bigsubspace.core.rules.neighbors import NeighborIndex
+from bigsubspace.core.rules.protocol import Limit, Verdicts
+from bigsubspace.core.statistics import Rows
+
+
+@dataclass(frozen=True)
+class VotingRule:
+    """The commonest class among the neighbours. Equal votes go to the first class."""
+
+    train: np.ndarray
+    codes: np.ndarray
+    n_classes: int
+    n_neighbors: int
+    limit: Limit | None = None
+
+    @cached_property
+    def index(self) -> NeighborIndex:
+        """The search over all dimensions."""
+        return NeighborIndex(self.train)
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """The class number of each row."""
+        return _commonest(self.codes[self.index.search(features, self.n_neighbors)[1]])
+
+    def posteriors(self, features: np.ndarray) -> np.ndarray:
+        """Each class's share of the votes, of shape (rows, c)."""
+        votes = self.codes[self.index.search(features, self.n_neighbors)[1]]
+        cells = (np.arange(len(votes))[:, None] * self.n_classes + votes).ravel()
+        counts = np.bincount(cells, minlength=len(votes) * self.n_classes)
+        return counts.reshape(-1, self.n_classes) / self.n_neighbors
+
+    def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
+        """Classify in each number of dimensions. Confidence is minus the nearest distance."""
+        predicted, confidence = [], []
+        for k in dimensions:
+            index = NeighborIndex(self.train[:, :k])
+            squares, rows = index.search(features[:, :k], self.n_neighbors)
+            predicted.append(_commonest(self.codes[rows]))
+            confidence.append(-np.sqrt(squares[:, 0]))
+        return np.array(predicted), np.array(confidence)
+
+
+def _commonest(votes: np.ndarray) -> np.ndarray:
+    """The least of the values that occur most often in each row."""
+    votes = np.sort(votes, axis=1)
+    positions = np.arange(votes.shape[1])
+    starts = np.where(np.diff(votes, axis=1, prepend=-1) != 0, positions, 0)
+    run_lengths = positions - np.maximum.accumulate(starts, axis=1)
+    return votes[np.arange(len(votes)), run_lengths.argmax(axis=1)]
+
+
+@dataclass(frozen=True)
+class KeepsRows:
+    """The part of a method that needs every training row."""
+
+    def statistics(self, n_classes: int, k: int) -> Rows:
+        """An empty accumulator of what `fit` needs."""
+        return Rows()
+
+    def size(self, n: int, n_classes: int, k: int) -> int:
+        """The bytes of that accumulator after n rows."""
+        return 8 * n * (k + 1)
+
+
+@dataclass(frozen=True)
+class VotingMethod(KeepsRows):
+    """How to fit a `VotingRule`, to scores or else to rows that are exactly as given."""
+
+    n_classes: int
+    n_neighbors: int
+    of_scores: bool = True
+
+    def usable(self, counts: np.ndarray, k: int) -> Limit | None:
+        """No dimension is usable with fewer rows than neighbours."""
+        if counts.sum() >= self.n_neighbors:
+            return None
+        return Limit(
+            0, f"n_neighbors is {self.n_neighbors}, with {counts.sum()} sample(s) to train on"
+        )
+
+    def fit(self, statistics: Rows, dimensions: np.ndarray) -> VotingRule:
+        """The rule."""
+        train, codes = statistics.stacked()
+        if self.of_scores:
+            _unite_twins(train)
+        return VotingRule(train, codes, self.n_classes, self.n_neighbors)
+
+
+def _unite_twins(scores: np.ndarray) -> None:
+    """Give rows that differ only by rounding the values of the first of them, in place.
+
+    The scores of one image depend, in their last bits, on its place in a block. Left so, that
+    rounding and not the row number would settle a tie between duplicates.
+    """
+    sizes = np.sqrt(np.vecdot(scores, scores))
+    direction = 1 / np.sqrt(np.arange(2, scores.shape[1] + 2))
+    keys = scores @ (direction / np.linalg.norm(direction))
+    order = np.argsort(keys)  # Twins are now neighbours.
+    slack = 1e-10 * (sizes[order[1:]] + np.median(sizes))
+    close = np.flatnonzero(np.diff(keys[order]) <= slack)
+    close = close[abs(scores[order[close]] - scores[order[close + 1]]).max(axis=1) <= slack[close]]
+    if len(close):
+        starts = np.setdiff1d(np.arange(len(order)), close + 1)
+        firsts = np.minimum.reduceat(order, starts).repeat(np.diff(starts, append=len(order)))
+        moved = firsts != order
+        scores[order[moved]] = scores[firsts[moved]]

@@ -1,0 +1,1 @@
+"""What is done to each image before a subspace sees it."""

@@ -1,0 +1,136 @@
+"""What a subspace sees of each image, and the arithmetic that follows from it."""
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from bigsubspace.core.pixels import product_dtype, standardized
+
+
+class Step:
+    """A function of one image. It learns nothing, so it cannot leak between folds.
+
+    Steps are compared, hashed and sent to the workers, so each is a frozen dataclass.
+    """
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """The output for a block of images, of shape (n, *output_shape)."""
+        raise NotImplementedError
+
+    def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape that one image comes out in. Raises InputError for a shape it cannot take."""
+        return shape
+
+    def output_dtype(self, dtype: np.dtype) -> np.dtype:
+        """The type that pixels of this type come out in."""
+        return np.dtype(float)
+
+    def seconds(self, shape: tuple[int, ...]) -> float:
+        """Roughly how long one core takes for one image."""
+        return 1e-9 * prod(shape)
+
+
+@dataclass(frozen=True)
+class Standardize(Step):
+    """Brings each image to zero mean and unit variance. It is always a view's last step."""
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return standardized(images.reshape(len(images), -1)).reshape(images.shape)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How the rows of a view are multiplied.
+
+    Attributes
+    ----------
+    has_bytes : bool
+        Whether the rows are 8-bit before any standardizing, so the integer kernels can take them.
+    is_exact : bool
+        Whether they stay so, and their sums of products are exact integers.
+    precision : dtype
+        Of any floating-point products.
+    """
+
+    has_bytes: bool
+    is_exact: bool
+    precision: np.dtype
+
+
+@dataclass(frozen=True)
+class View:
+    """The steps that images of shape `image_shape` go through before a subspace sees them.
+
+    Standardizing changes only each image's level and gain, which several routes can apply to
+    their sums afterwards. So `prepared` stops short of it, and `rows` includes it.
+    """
+
+    steps: tuple[Step, ...] = ()
+    image_shape: tuple[int, ...] = ()
+
+    @property
+    def standardizes(self) -> bool:
+        """Whether the last step is `Standardize`."""
+        return self.steps[-1:] == (Standardize(),)
+
+    @property
+    def preparation(self) -> tuple[Step, ...]:
+        """The steps before any standardizing."""
+        return self.steps[:-1] if self.standardizes else self.steps
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of an image before each step, and after the last."""
+        shapes = [self.image_shape]
+        for step in self.steps:
+            shapes.append(step.output_shape(shapes[-1]))
+        return shapes
+
+    @property
+    def width(self) -> int:
+        """How many values of each image the subspace sees."""
+        return prod(self.shapes[-1])
+
+    @property
+    def seconds(self) -> float:
+        """Roughly how long one core takes to prepare one image."""
+        return sum(map(lambda step, shape: step.seconds(shape), self.preparation, self.shapes))  # noqa: C417
+
+    def remainder(self, width: int) -> "View":
+        """The view of rows that have been `prepared` already, and have this many values."""
+        return View(self.steps[len(self.preparation) :], (width,))
+
+    def prepared_dtype(self, stored: np.dtype) -> np.dtype:
+        """The type of the rows that `prepared` makes of pixels of this type."""
+        for step in self.preparation:
+            stored = step.output_dtype(stored)
+        return stored
+
+    def arithmetic(self, stored: np.dtype) -> Arithmetic:
+        """How the rows are multiplied, given the type of the stored pixels."""
+        dtype = self.prepared_dtype(stored)
+        has_bytes = dtype == np.uint8
+        is_exact = has_bytes and not self.standardizes
+        return Arithmetic(has_bytes, is_exact, product_dtype(dtype, self.width))
+
+    def prepared(self, pixels: np.ndarray) -> np.ndarray:
+        """Flat pixels after the `preparation`, flat again and in the type that it gives."""
+        if not self.preparation:
+            return pixels
+        images = pixels.reshape(len(pixels), *self.image_shape)
+        for step in self.preparation:
+            images = step(images)
+        return images.reshape(len(pixels), self.width)
+
+    def finished(self, prepared: np.ndarray, dtype: np.dtype | type = float) -> np.ndarray:
+        """A floating-point copy of `prepared` rows, standardized if this view does that."""
+        return standardized(prepared, dtype) if self.standardizes else prepared.astype(dtype)
+
+    def rows(self, pixels: np.ndarray, dtype: np.dtype | type = float) -> np.ndarray:
+        """Flat pixels after every step, as a floating-point copy."""
+        return self.finished(self.prepared(pixels), dtype)
+
+
+# The view of rows that are taken as they are.
+UNCHANGED = View()

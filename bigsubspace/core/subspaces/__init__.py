@@ -1,0 +1,1 @@
+"""Subspace methods, and the maps in and out of a subspace."""

@@ -1,0 +1,1 @@
+"""The user's arrays as rows in partitions, and the passes over them."""

@@ -1,0 +1,115 @@
+"""Columns of labels: their distinct values, and the numbers that stand for them in a pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Table
+from bigsubspace.errors import InputError
+
+# From a partition's first row, its class numbers and the values of a column, to its fold numbers.
+FoldRule = Callable[..., np.ndarray]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column after its census.
+
+    Attributes
+    ----------
+    classes : ndarray of shape (c,)
+        The distinct labels, sorted.
+    census : ndarray of shape (partitions, c)
+        How many of each lie in each partition.
+    source, keys
+        What the workers read, and its value for each class.
+    """
+
+    classes: np.ndarray
+    census: np.ndarray
+    source: Source
+    keys: np.ndarray
+
+    @classmethod
+    def count(cls, table: Table, source: Source, what: str = "label") -> "Labels":
+        """Take the census of a column of `table`, and refuse a column with gaps."""
+        if source.row_shape or len(source) != len(table):
+            raise InputError(
+                f"There are {len(table):,} images, but the {what}s have shape "
+                f"{(len(source), *source.row_shape)}. Give one {what} for each image."
+            )
+        classes = None
+        if source.in_memory:  # These travel in the graph, so they go as small numbers.
+            classes, codes = _distinct(what, 0, np.asarray(source.flattened())[:, 0])
+            source = Source(codes.astype(np.min_scalar_type(len(classes))))
+        found = table.scan("labels", partial(_count, what), source)
+        keys = np.unique(np.concatenate([values for values, _ in found]))
+        census = np.zeros((len(found), len(keys)), np.int32)
+        for row, (values, counts) in zip(census, found, strict=True):
+            row[np.searchsorted(keys, values)] = counts
+        return cls(keys if classes is None else classes, census, source, keys)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The size of each class."""
+        return self.census.sum(axis=0, dtype=np.int64)
+
+    def attach(self, table: Table, fold_rule: FoldRule | None = None, *by: Source) -> Table:
+        """`table` with these labels, and with the folds that `fold_rule` makes of column `by`."""
+        return table.coded(partial(_numbers, self.keys, fold_rule), self.source, *by)
+
+
+def encode(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The position of each value among the sorted `keys`."""
+    if values.dtype.kind in "biuf":
+        return np.searchsorted(keys, values)
+    position = {key: number for number, key in enumerate(keys.tolist())}
+    return np.fromiter(map(position.__getitem__, values.tolist()), np.intp, len(values))
+
+
+def same_labels(first: Any, second: Any) -> Any:
+    """Where two NumPy or Dask columns agree, taking 7, "7" and b"7" for one label."""
+    kinds = {first.dtype.kind, second.dtype.kind}
+    if kinds != {"U"} and not kinds <= set("biuf"):
+        first, second = (np.frompyfunc(_as_text, 1, 1)(x.astype(object)) for x in (first, second))
+    return first == second
+
+
+def _as_text(label: Any) -> str:
+    return label.decode() if isinstance(label, bytes) else str(label)
+
+
+def _numbers(
+    keys: np.ndarray, fold_rule: FoldRule | None, start: int, labels: np.ndarray, *by: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    codes = encode(keys, labels)
+    return codes, fold_rule(start, codes, *by) if fold_rule else np.zeros(len(codes), np.int8)
+
+
+def _count(what: str, start: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    distinct, codes = _distinct(what, start, values)
+    return distinct, np.bincount(codes)
+
+
+def _distinct(what: str, start: int, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if values.dtype.kind == "T":
+        values = values.astype(object)
+    found = set(values.tolist()) if values.dtype == object else np.unique(values).tolist()
+    if any(map(_is_missing, found)):
+        row = start + next(i for i, value in enumerate(values.tolist()) if _is_missing(value))
+        raise InputError(f"The {what} of row {row} is missing. Fill it in or leave the image out.")
+    try:
+        distinct = np.fromiter(sorted(found), values.dtype)
+    except TypeError:
+        kinds = " and ".join(sorted({type(value).__name__ for value in found}))
+        raise InputError(f"The {what}s mix {kinds}. Give them all as one type.") from None
+    return distinct, encode(distinct, values)
+
+
+def _is_missing(value: Any) -> bool:
+    # NaN differs from itself, and pandas' NA answers the same question with NA.
+    return value is None or str(value == value) != "True" or value == ""

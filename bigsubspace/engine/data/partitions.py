@@ -1,0 +1,159 @@
+"""How rows are cut into partitions for tasks, and how a task streams its partition in blocks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from bigsubspace.engine.data.sources import GROUP_BYTES, Part, Source
+from bigsubspace.engine.runtime.resources import Resources
+from bigsubspace.engine.runtime.schedulers import QUEUED_ABOVE
+from bigsubspace.errors import InputError
+
+# Below this, a task of its own costs more than it saves.
+SMALLEST_PARTITION_BYTES = 2**20
+# A partition's labels are held whole.
+MOST_PARTITION_ROWS = 2**20
+BLOCK_VALUES = 2**22
+# From this size, moving and merging partial results can cost more than making them.
+HEAVY_PARTIAL_BYTES = 2**26
+
+
+def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarray:
+    """The bounds of partitions: few and fat, on chunk edges, and as many for every thread.
+
+    `output_bytes` is the size of a row's result, in a pass that keeps one for each row.
+    """
+    n = len(source)
+    most = resources.partition_bytes
+    bounded = min(most, GROUP_BYTES, resources.worker_memory // (16 * resources.threads))
+    needed = max(
+        n * source.row_bytes / (bounded if source.in_graph else most),
+        n * output_bytes / bounded,
+        n / MOST_PARTITION_ROWS,
+    )
+    # We do not submit a lazy result ourselves, so it has tasks enough for Dask to spread.
+    least = (QUEUED_ABOVE + 1) * resources.slots if output_bytes else 1
+    even = ceil(max(needed, least, resources.partitions) / resources.slots) * resources.slots
+    worthwhile = n * max(source.row_bytes, output_bytes) // SMALLEST_PARTITION_BYTES
+    count = min(max(ceil(needed), min(even, worthwhile), 1), n)
+    if count <= 1:
+        return np.array([0, n])
+    return np.unique(source.snap(np.arange(count + 1) * n // count))
+
+
+def fewer_for(count: int, nbytes: float, partial: float, slots: int) -> int:
+    """How many of `count` tasks to keep, where each must hand on a result of `partial` bytes."""
+    if partial < HEAVY_PARTIAL_BYTES:
+        return count
+    # A task should read four times what it hands on; an eighth, where threads would else be idle.
+    wanted = nbytes / (4 * partial)
+    busy = int(wanted // slots) * slots or min(slots, max(int(32 * wanted), 2))
+    return min(count, busy)
+
+
+def block_rows(width: int) -> int:
+    """Rows in a block: enough to repay each update of an accumulator, in bounded memory."""
+    return min(max(BLOCK_VALUES // width, min(1024, 2 * BLOCK_VALUES // width), 1), 2**15)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows in memory, with their class and fold numbers.
+
+    `beside` has the same rows of each array that the table holds beside its images.
+    """
+
+    start: int
+    pixels: np.ndarray
+    codes: np.ndarray
+    folds: np.ndarray
+    beside: tuple[np.ndarray, ...] = ()
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One task's rows: where its images and each of its columns are to be found."""
+
+    start: int
+    stop: int
+    images: list[Part]
+    columns: list[list[Part]]
+    beside: list[list[Part]]
+
+    def __dask_tokenize__(self) -> tuple[int, int]:
+        return self.start, self.stop
+
+    def read_columns(self, inputs: tuple[np.ndarray, ...]) -> list[np.ndarray]:
+        """The values of each column."""
+        return [self.read_whole(column, inputs) for column in self.columns]
+
+    def read_whole(self, parts: list[Part], inputs: tuple[np.ndarray, ...]) -> np.ndarray:
+        """The rows of these parts as one array."""
+        pieces = [values for part in parts for values in part.read(inputs, self.stop - self.start)]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+# From a partition's first row and the values of its columns, to its class and fold numbers.
+Coder = Callable[..., tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The function of a task: feeds the blocks of a partition to `step`."""
+
+    step: Callable[[Iterator[Block]], Any]
+    coder: Coder | None
+    dtype: np.dtype
+    width: int
+    transposed: bool
+    guard: Callable[[np.ndarray], None] | None
+
+    def __call__(self, partition: Partition, *inputs: np.ndarray) -> Any:
+        return self.step(self._blocks(partition, inputs))
+
+    def _blocks(self, partition: Partition, inputs: tuple[np.ndarray, ...]) -> Iterator[Block]:
+        if self.coder is None:
+            codes = folds = np.zeros(partition.stop - partition.start, np.int8)
+        else:
+            codes, folds = self.coder(partition.start, *partition.read_columns(inputs))
+        beside = [partition.read_whole(parts, inputs) for parts in partition.beside]
+        rows = block_rows(self.width)
+        pieces = (piece for part in partition.images for piece in part.read(inputs, rows))
+        done = 0
+        for piece in _evened(pieces, rows):
+            pixels = piece.reshape(len(piece), -1).astype(self.dtype, copy=False)
+            here = slice(done, done + len(pixels))
+            self._check_finite(pixels, partition.start + done)
+            if self.guard:
+                self.guard(pixels)
+            others = tuple(array[here] for array in beside)
+            yield Block(partition.start + done, pixels, codes[here], folds[here], others)
+            done = here.stop
+
+    def _check_finite(self, pixels: np.ndarray, start: int) -> None:
+        if pixels.dtype.kind != "f" or np.isfinite(pixels).all():
+            return
+        row, column = np.argwhere(~np.isfinite(pixels))[0]
+        found = "NaN" if np.isnan(pixels[row, column]) else "infinity"
+        raise InputError(
+            f"The image in row {column if self.transposed else start + row} contains {found}. "
+            "Every pixel must be finite: mend the image or leave it out."
+        )
+
+
+def _evened(pieces: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
+    """The same rows, with short pieces joined and long ones split to about `rows` each."""
+    held: list[np.ndarray] = []
+    count = 0
+    for piece in pieces:
+        for share in np.array_split(piece, max(1, round(len(piece) / rows))):
+            held.append(share)
+            count += len(share)
+            if 2 * count >= rows:
+                yield held[0] if len(held) == 1 else np.concatenate(held)
+                held, count = [], 0
+    if count:
+        yield held[0] if len(held) == 1 else np.concatenate(held)

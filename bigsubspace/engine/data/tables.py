@@ -1,0 +1,178 @@
+"""Images with their columns, cut into partitions, and the passes that can be made over them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from math import prod
+from typing import Any, TypeVar
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.task_spec import Alias
+
+from bigsubspace.engine.data.partitions import Block, Coder, Partition, Stream, cut, fewer_for
+from bigsubspace.engine.data.sources import Source, vouch_for
+from bigsubspace.engine.runtime.resources import Resources, planning_resources
+from bigsubspace.engine.runtime.tasks import Tasks
+
+T = TypeVar("T")
+Step = Callable[[Iterator[Block]], T]
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a pass runs over.
+
+    Attributes
+    ----------
+    images : Source
+    resources : Resources
+    bounds : ndarray
+        The first row of each partition, then the number of rows.
+    columns, coder
+        Sources with one value a row, and what turns them into class and fold numbers. Both are
+        used by the workers, so nothing as long as a stored column enters a graph.
+    transposed : bool
+        Whether the rows are pixels and the columns images, as on the Gram route.
+    guard : callable, optional
+        Called on each block of pixels; raises InputError if the block does not suit the model.
+    beside : tuple of Source
+        Other forms of the same images, already in the memory of this process or of the workers.
+    """
+
+    images: Source
+    resources: Resources
+    bounds: np.ndarray
+    columns: tuple[Source, ...] = ()
+    coder: Coder | None = None
+    transposed: bool = False
+    guard: Callable[[np.ndarray], None] | None = None
+    beside: tuple[Source, ...] = ()
+
+    @classmethod
+    def of(cls, images: Source, resources: Resources | None = None) -> "Table":
+        """The images alone, cut for the scheduler that will read them."""
+        resources = resources or planning_resources(local=images.in_memory)
+        return cls(images, resources, cut(images, resources))
+
+    def coded(self, coder: Coder, *columns: Source) -> "Table":
+        """This table, with blocks that carry the numbers which `coder` makes of `columns`."""
+        return replace(self, coder=coder, columns=columns)
+
+    def for_partials(self, size: float) -> "Table":
+        """This table with neighbouring partitions joined, if results of that size call for it."""
+        count = len(self.bounds) - 1
+        fewer = fewer_for(count, self.images.nbytes, size, self.resources.slots)
+        if self.images.in_graph or fewer == count:
+            return self
+        return replace(self, bounds=self.bounds[np.arange(fewer + 1) * count // fewer])
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def reduce(self, name: str, step: Step[T]) -> T:
+        """The sum over partitions of what `step` makes of each one's blocks."""
+        return self._pass(name, step).reduce()
+
+    def gather(self, name: str, step: Step[T]) -> list[T]:
+        """What `step` makes of each partition's blocks."""
+        return self._pass(name, step).gather()
+
+    def scan(self, name: str, function: Callable[..., T], *columns: Source) -> list[T]:
+        """``function(first_row, *column_values)`` for each partition. No pixel is read."""
+        return self._tasks(name, partial(_scan, function), None, columns).gather()
+
+    def scan_sum(self, name: str, function: Callable[..., T], *columns: Source) -> T:
+        """The sum of what `scan` would give."""
+        return self._tasks(name, partial(_scan, function), None, columns).reduce()
+
+    def numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The class and fold number of every row."""
+        assert self.coder is not None
+        codes, folds = zip(*self.scan("labels", self.coder, *self.columns), strict=True)
+        return np.concatenate(codes), np.concatenate(folds)
+
+    def map(
+        self,
+        name: str,
+        functions: list[Callable[[np.ndarray], np.ndarray]],
+        row_shape: tuple[int, ...],
+        dtype: np.dtype,
+    ) -> np.ndarray | da.Array:
+        """Each block of pixels through `functions` in turn. Lazy unless they are in memory."""
+        step = partial(_map_blocks, functions, row_shape)
+        bare = replace(self, columns=(), coder=None)
+        if self.images.in_memory:
+            pieces = bare.gather(name, step)
+            return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        bounds = cut(self.images, self.resources, prod(row_shape) * dtype.itemsize)
+        chunks = (tuple(np.diff(bounds).tolist()), *((size,) for size in row_shape))
+        return replace(bare, bounds=bounds).lazy(name, step, chunks, dtype)
+
+    def lazy(
+        self,
+        name: str,
+        step: Step[np.ndarray],
+        chunks: tuple[tuple[int, ...], ...],
+        dtype: np.dtype,
+    ) -> da.Array:
+        """A Dask array of what `step` makes of each partition's blocks."""
+        tasks = self._pass(name, step)
+        graph, keys = tasks.as_graph()
+        if corner := (0,) * (len(chunks) - 1):
+            graph |= {key + corner: Alias(key + corner, key) for key in keys}
+        array = da.Array(graph, keys[0][0], chunks, meta=np.empty((0,) * len(chunks), dtype))
+        if tasks.key is not None:  # So that it can feed another pass under the same checkpoint.
+            vouch_for(array, tasks.key)
+        return array
+
+    def _pass(self, name: str, step: Step[Any]) -> Tasks:
+        images = self.images
+        stream = Stream(step, self.coder, images.dtype, images.width, self.transposed, self.guard)
+        return self._tasks(name, stream, images, self.columns)
+
+    def _tasks(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        images: Source | None,
+        columns: tuple[Source, ...],
+    ) -> Tasks:
+        beside = () if images is None else self.beside
+        sources = columns if images is None else (images, *columns, *beside)
+        partitions, inputs = [], []
+        for start, stop in pairwise(self.bounds.tolist()):
+            keys: list[Any] = []
+            pixels = [] if images is None else images.parts(start, stop, keys)
+            values = [column.parts(start, stop, keys) for column in columns]
+            others = [source.parts(start, stop, keys) for source in beside]
+            partitions.append(Partition(start, stop, pixels, values, others))
+            inputs.append(keys)
+
+        def identify() -> str | None:
+            identities = [source.identity for source in sources]
+            return None if None in identities else tokenize(identities, self.bounds)
+
+        graph = {key: task for source in sources for key, task in source.graph.items()}
+        local = all(source.in_memory for source in sources)
+        return Tasks(name, function, partitions, identify, inputs, graph, local)
+
+
+def _scan(function: Callable[..., T], partition: Partition, *inputs: np.ndarray) -> T:
+    return function(partition.start, *partition.read_columns(inputs))
+
+
+def _map_blocks(
+    functions: list[Callable[[np.ndarray], np.ndarray]],
+    row_shape: tuple[int, ...],
+    blocks: Iterator[Block],
+) -> np.ndarray:
+    results = []
+    for block in blocks:
+        values = block.pixels
+        for function in functions:
+            values = function(values)
+        results.append(values.reshape(len(values), *row_shape))
+    return results[0] if len(results) == 1 else np.concatenate(results)

@@ -1,0 +1,1 @@
+"""Where tasks run: threads, clusters, progress and checkpoints."""

@@ -1,0 +1,104 @@
+"""Runs a graph on whichever Dask scheduler is active, with progress and without hanging."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any
+
+import dask.threaded
+from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.task_spec import DataNode, Task, TaskRef
+from distributed import Client, KilledWorker, wait
+from distributed.comm import CommClosedError
+
+from bigsubspace.engine.runtime.clusters import active_client, ready_workers, scheduler_lost
+from bigsubspace.engine.runtime.progress import Advance, progress
+from bigsubspace.engine.runtime.settings import shows_progress
+from bigsubspace.errors import ClusterError
+
+POLL_SECONDS = 0.5
+# Dask queues like tasks, and so spreads them, when there are more than this many for each thread.
+QUEUED_ABOVE = 2
+
+
+def run_graph(
+    name: str, graph: Mapping[Any, Any], wanted: Sequence[Any], counted: Sequence[Any]
+) -> list[Any]:
+    """The values of the `wanted` keys. Progress is the share of `counted` keys that are done."""
+    client = active_client()
+    with progress(name, len(counted)) as advance:
+        if client is None:
+            watched = set(counted)
+            with Callback(posttask=lambda key, *_: advance(int(key in watched))):
+                return list((get_scheduler() or dask.threaded.get)(graph, list(wanted)))
+        try:
+            return _run_on_cluster(client, graph, wanted, counted, advance)
+        except KilledWorker as error:
+            raise ClusterError(
+                f"Workers died {error.allowed_failures + 1} times in the same {name} task, most "
+                "often for lack of memory; their logs say. Give each more, or where workers are "
+                "often pre-empted raise Dask's distributed.scheduler.allowed-failures."
+            ) from error
+        except (CancelledError, CommClosedError) as error:
+            raise scheduler_lost() from error
+
+
+def _run_on_cluster(
+    client: Client,
+    graph: Mapping[Any, Any],
+    wanted: Sequence[Any],
+    counted: Sequence[Any],
+    advance: Advance,
+) -> list[Any]:
+    places = _spread(graph, counted, ready_workers(client))
+    # A future would pin its partial result in memory, so progress watches empty tasks instead.
+    names = [(f"progress-{id(graph):x}", str(key)) for key in counted if shows_progress()]
+    ticks = {tick: Task(tick, _nothing, TaskRef(key)) for tick, key in zip(names, counted)}  # noqa: B905
+    with warnings.catch_warnings(), dask.annotate(workers=places, allow_other_workers=True):
+        # Only a model makes our graphs large. It is there once, and unlike scattered data it
+        # survives the loss of any worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        futures = client.get({**graph, **ticks}, [*wanted, *ticks], sync=False)
+    results, pending = futures[: len(wanted)], futures[len(wanted) :]
+    del futures
+    try:
+        while True:
+            with suppress(TimeoutError):
+                wait(results, timeout=POLL_SECONDS)
+            finished = all(future.status == "finished" for future in results)
+            # Before any result or error is believed, since a worker may have joined meanwhile.
+            ready_workers(client)
+            if finished:
+                advance(len(pending))
+                return client.gather(results)
+            client.gather([future for future in results if future.status in ("error", "cancelled")])
+            unfinished = [future for future in pending if not future.done()]
+            advance(len(pending) - len(unfinished))
+            pending = unfinished
+    finally:
+        for future in (*results, *pending):
+            future.release()
+
+
+def _spread(
+    graph: Mapping[Any, Any], keys: Sequence[Any], workers: Mapping[str, Any]
+) -> Callable[[Any], list[str]]:
+    """A preferred worker for each task, where there are too few tasks for Dask to queue.
+
+    It would otherwise send them all to the one worker that holds their model.
+    """
+    slots = [address for address, worker in workers.items() for _ in range(worker["nthreads"])]
+    places = defaultdict(list)
+    if len(keys) <= QUEUED_ABOVE * len(slots):
+        for at, key in enumerate(keys):
+            inputs = [graph[each] for each in getattr(graph[key], "dependencies", ())]
+            if inputs and all(isinstance(each, DataNode) for each in inputs):
+                places[key].append(slots[at * len(slots) // len(keys)])
+    return places.__getitem__
+
+
+def _nothing(value: object) -> None:
+    return None

@@ -1,0 +1,103 @@
+"""Predictions from rounded axes are those of float64, however near the tie."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import bigsubspace as bs
+from bigsubspace.core.kernels.products import Rounded
+from bigsubspace.core.rules.fast_predict import FastPredictor
+from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianRule
+from bigsubspace.core.subspaces.projection import Projection
+from tests import oracles
+from tests.oracles import blobs, flat
+
+RULES = {
+    "qda": bs.GaussianML(),
+    "linear": bs.GaussianML("pooled"),
+    "centroid": bs.NearestCentroid(),
+}
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("classes", [2, 7, 70])
+def test_labels_are_the_oracles(in_integers, rule, standardize, classes):
+    images, labels = blobs(6000, 150, classes)
+    images[-3:] = [[0], [128], [255]]
+    train, test = slice(3000), slice(3000, None)
+    subspace = bs.PCA(12, standardize=standardize, whiten=classes == 7)
+    model = bs.SubspaceClassifier(subspace, RULES[rule]).fit(images[train], labels[train])
+    predicted = model.predict(images[test])
+    assert in_integers
+    scores = flat(images, standardize) @ model.subspace_.components_.T
+    if subspace.whiten:
+        scores /= np.sqrt(model.subspace_.explained_variance_)
+    assert_array_equal(
+        predicted, oracles.classify(scores[train], labels[train], scores[test], rule)
+    )
+
+
+@pytest.mark.parametrize("priors", [None, [0.5, 0, 0.4, 0.1]])
+@pytest.mark.parametrize("kind", ["lda", "qda"])
+def test_labels_follow_the_probabilities_under_any_priors(in_integers, kind, priors):
+    images, labels = blobs(2000, 150, 4)
+    qda = bs.SubspaceClassifier(bs.PCA(9), bs.GaussianML(priors=priors))
+    model = (qda if kind == "qda" else bs.LDA(priors=priors)).fit(images, labels)
+    assert_array_equal(model.predict(images), model.predict_proba(images).argmax(axis=1))
+    assert in_integers
+
+
+@pytest.mark.parametrize("whiteners", [0, 1, 2])
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_the_image_that_rounding_moves_most_is_not_taken_over_the_border(
+    in_integers, whiteners, standardize, side
+):
+    axes = np.random.default_rng(0).standard_normal((1, 400))
+    projection = Projection(np.zeros(400), axes, standardize)
+    rounded = Rounded.of(axes).values
+    image = (255 * (side * (rounded - axes) > 0)).astype(np.uint8)
+    moved = ((flat(image, True) if standardize else image - 128.0) @ (rounded - axes).T).item()
+    border = projection(image).item() + 0.02 * moved  # Rounding takes it 50 times as far.
+    means = border + side * np.array([[-1.0], [1.0]])
+    rule = GaussianRule(means, np.ones((whiteners, 1, 1)), np.ones(2))
+    assert_array_equal(FastPredictor(projection, rule)(image.repeat(40, axis=0)), np.zeros(40))
+    assert in_integers
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
+def test_what_single_precision_cannot_tell_apart_or_hold(in_integers, scale):
+    images = blobs(500, 60, 1)[0]
+    projection = Projection(images.mean(axis=0), scale * np.eye(3, 60))
+    means = np.outer([-9, 9, 2e8], [scale, 0, 0])  # The far class leaves few digits for the rest.
+    rule = GaussianRule(means, np.tile(np.eye(3), (3, 1, 1)) / min(scale, 1), np.ones(3))
+    assert_array_equal(FastPredictor(projection, rule)(images), images[:, 0] > images[:, 0].mean())
+
+
+def test_few_images_are_done_again(in_integers, fashion):
+    model = bs.SubspaceClassifier(bs.PCA(50), bs.GaussianML()).fit(*fashion[:2])
+    redone = []
+
+    class Counting(GaussianRule):
+        def predict(self, features):
+            redone.append(len(features))
+            return super().predict(features)
+
+    rule = model._screen.rule
+    screen = replace(model._screen, rule=Counting(rule.means, rule.whiteners, rule.priors))
+    assert_array_equal(screen(fashion[2].reshape(-1, 784)), model.predict(flat(fashion[2])))
+    assert 0 < sum(redone) < 300
+
+
+def test_use_does_not_change_what_a_checkpoint_is_keyed_by(in_integers):
+    images = blobs(100, 20, 2)[0]
+    rule = GaussianRule(np.eye(2), NO_WHITENERS, np.ones(2))
+    screen = FastPredictor(Projection(np.zeros(20), np.eye(2, 20)), rule)
+    before = pickle.dumps(screen)
+    screen(images)
+    assert in_integers
+    assert pickle.dumps(screen) == before
