@@ -95,7 +95,7 @@ class View:
     @property
     def seconds(self) -> float:
         """Roughly how long one core takes to prepare one image."""
-        return sum(map(lambda step, shape: step.seconds(shape), self.preparation, self.shapes))  # noqa: C417
+        return sum(map(lambda step, shape: step.seconds(shape), self.preparation, self.shapes))
 
     def remainder(self, width: int) -> "View":
         """The view of rows that have been `prepared` already, and have this many values."""
