@@ -16,7 +16,7 @@ from bigsubspace.engine.data.sources import Source, is_labelled
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import image_source
-from bigsubspace.ingestion.pixels import shape_text
+from bigsubspace.ingestion.decoders.decoded import shape_text
 
 Function = Callable[[np.ndarray], np.ndarray]
 

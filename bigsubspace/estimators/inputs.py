@@ -12,8 +12,8 @@ from bigsubspace.engine.data.labels import Labels
 from bigsubspace.engine.data.sources import Source, is_labelled, is_lazy
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.pixels import shape_text
-from bigsubspace.ingestion.targets import IMAGE_DIMS
+from bigsubspace.ingestion.decoders.decoded import shape_text
+from bigsubspace.ingestion.storing.targets import IMAGE_DIMS
 
 
 def image_source(*collections: Any) -> Source:

@@ -10,15 +10,21 @@ import numpy as np
 
 from bigsubspace.engine.runtime.checkpoints import active_checkpoint
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.filling import fill_images, seekable
-from bigsubspace.ingestion.labelling import Columns
-from bigsubspace.ingestion.recipes import Recipe, target_size
-from bigsubspace.ingestion.repeats import refuse_repeats, stored_paths
-from bigsubspace.ingestion.rows import Faults, Preparation, Rows
-from bigsubspace.ingestion.sources import Selection, Source, open_source
-from bigsubspace.ingestion.stacks import StackRows
-from bigsubspace.ingestion.streams import fingerprint
-from bigsubspace.ingestion.targets import base_of, check_chunks, check_columns, declare, recipe_of
+from bigsubspace.ingestion.files.source_file import fingerprint
+from bigsubspace.ingestion.labelling.columns import Columns
+from bigsubspace.ingestion.opening import FoundImages, ImageChoice, open_source
+from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
+from bigsubspace.ingestion.preparation.recipes import Recipe, target_size
+from bigsubspace.ingestion.stacks.stack_rows import StackRows
+from bigsubspace.ingestion.storing.filling import fill_images, seekable
+from bigsubspace.ingestion.storing.repeats import refuse_repeats, stored_paths
+from bigsubspace.ingestion.storing.targets import (
+    base_of,
+    check_chunks,
+    check_columns,
+    declare,
+    recipe_of,
+)
 from bigsubspace.storage.dataset import DATASET, open_columns
 from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import Manifest, read_mark
@@ -115,7 +121,7 @@ def ingest(
     recipe = _recipe_to_extend(base, steps) if base else Recipe(**steps)  # type: ignore[arg-type]
 
     beside = partial(_with_options, [store, source, label_table], storage_options)
-    selection = Selection(
+    selection = ImageChoice(
         _several(include), _several(exclude), recipe.frames, array, _several(sample_axis), sparse
     )
     found = open_source(beside(source), selection, target, siblings=label_table is None)
@@ -175,7 +181,9 @@ def _recipe_to_extend(base: Manifest, steps: dict[str, Any]) -> Recipe:
     return replace(recipe, **steps)
 
 
-def _preparation(found: Source, recipe: Recipe, steps: dict[str, Any], skip: bool) -> Preparation:
+def _preparation(
+    found: FoundImages, recipe: Recipe, steps: dict[str, Any], skip: bool
+) -> Preparation:
     rows = found.rows
     if isinstance(rows, StackRows) and len(rows.image_shape) == 1:
         if steps or recipe.shape not in (None, rows.image_shape):
@@ -200,7 +208,7 @@ def _preparation(found: Source, recipe: Recipe, steps: dict[str, Any], skip: boo
 
 
 def _fill_columns(
-    draft: Draft, rows: Rows, columns: Columns, names: list[str], faults: Faults
+    draft: Draft, rows: ImageRows, columns: Columns, names: list[str], faults: Faults
 ) -> None:
     for name in names:
         values = columns[name] if name in columns else np.array(rows.paths(), object)
@@ -208,7 +216,7 @@ def _fill_columns(
         declare(draft, name, values.shape, values.dtype).write_all(values)
 
 
-def _record(found: Source, faults: Faults, base: Manifest | None) -> dict[str, Any]:
+def _record(found: FoundImages, faults: Faults, base: Manifest | None) -> dict[str, Any]:
     """What was left out, over all the writes to this dataset."""
     before = (base and base.content) or {}
     skipped = [found.rows.fault_record(row, reason) for row, reason in faults.items()]

@@ -10,13 +10,13 @@ from dask.task_spec import DataNode, Task
 
 from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.filling import Partition
-from bigsubspace.ingestion.recipes import Recipe
-from bigsubspace.ingestion.rows import Faults, Preparation, Rows
-from bigsubspace.ingestion.sources import Selection, open_source
-from bigsubspace.ingestion.stacks import StackRows
-from bigsubspace.ingestion.streams import fingerprint
-from bigsubspace.ingestion.targets import IMAGE_DIMS
+from bigsubspace.ingestion.files.source_file import fingerprint
+from bigsubspace.ingestion.opening import ImageChoice, open_source
+from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
+from bigsubspace.ingestion.preparation.recipes import Recipe
+from bigsubspace.ingestion.stacks.stack_rows import StackRows
+from bigsubspace.ingestion.storing.filling import NumberedRows
+from bigsubspace.ingestion.storing.targets import IMAGE_DIMS
 from bigsubspace.storage.locations import Location, Url
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def read_images(
 
     steps = Recipe.from_json(recipe) if recipe else Recipe(color="keep")
     location = Location.of(source)
-    found = open_source(location, Selection(frames=steps.frames), siblings=False)
+    found = open_source(location, ImageChoice(frames=steps.frames), siblings=False)
     rows, shape = found.rows, tuple(shape)
     preparation = _preparation(rows, steps, shape, dtype, skip_bad)
     identity = fingerprint(location, rows.version(), preparation)
@@ -65,7 +65,7 @@ def read_images(
 
     fitting = max(1, _BLOCK_BYTES // (math.prod(form) * dtype.itemsize))
     step = min(fitting, max(_FEWEST_ROWS, len(rows) // _WANTED_BLOCKS))
-    parts = [Partition(start, rows[start : start + step]) for start in range(0, len(rows), step)]
+    parts = [NumberedRows(start, rows[start : start + step]) for start in range(0, len(rows), step)]
     faults: list[Faults] = [{} for _ in parts]
     if skip_bad:
         faults = map_tasks("check", partial(_faults, preparation), parts, identity=identity)
@@ -91,7 +91,7 @@ def read_images(
 
 
 def _preparation(
-    rows: Rows, recipe: Recipe, shape: tuple[int, ...], dtype: Any, skip_bad: bool
+    rows: ImageRows, recipe: Recipe, shape: tuple[int, ...], dtype: Any, skip_bad: bool
 ) -> Preparation:
     if isinstance(rows, StackRows) and len(rows.image_shape) == 1:
         first = recipe.ending_in(rows.image_shape, rows.array.dtype)
@@ -111,12 +111,12 @@ def _preparation(
     return preparation
 
 
-def _faults(preparation: Preparation, part: Partition) -> Faults:
+def _faults(preparation: Preparation, part: NumberedRows) -> Faults:
     return preparation.block(part.rows)[1]
 
 
 def _lazy(
-    name: str, preparation: Preparation, parts: list[Partition], faults: list[Faults]
+    name: str, preparation: Preparation, parts: list[NumberedRows], faults: list[Faults]
 ) -> da.Array:
     shape, dtype = preparation.recipe.shape or (), preparation.recipe.dtype
     graph = {}
@@ -132,7 +132,7 @@ def _lazy(
     return da.Array(graph, name, (tuple(counts), *((side,) for side in shape)), meta=meta)
 
 
-def _good_images(preparation: Preparation, bad: set[int], part: Partition) -> np.ndarray:
+def _good_images(preparation: Preparation, bad: set[int], part: NumberedRows) -> np.ndarray:
     block, faults = preparation.block(part.rows)
     if fresh := sorted(faults.keys() - bad):
         path = part.rows.paths()[fresh[0]]

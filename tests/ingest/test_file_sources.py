@@ -13,7 +13,7 @@ import pytest
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion import streams
+from bigsubspace.ingestion.files import source_file
 
 FILES = {"s10/1.png": 4, "s2/10.png": 3, "s2/2": 2, "s2/1.png": 1}
 STRAYS = {
@@ -197,7 +197,7 @@ def test_a_zip_member_is_checked_against_its_crc(tmp_path):
 
 def test_expansion_is_refused_from_the_headers(tmp_path):
     member = tarfile.TarInfo("a/1.png")
-    member.size = streams.EXPANSION_FLOOR + 1
+    member.size = source_file.EXPANSION_FLOOR + 1
     with zipfile.ZipFile(tmp_path / "zip", "w") as archive:
         archive.writestr("a/1.png", b"")
         archive.filelist[0].file_size = member.size

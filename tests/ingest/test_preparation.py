@@ -10,8 +10,8 @@ from scipy import ndimage
 import bigsubspace as bs
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion import read_images
-from bigsubspace.ingestion.pixels import Picture
-from bigsubspace.ingestion.recipes import Recipe
+from bigsubspace.ingestion.decoders.decoded import Picture
+from bigsubspace.ingestion.preparation.recipes import Recipe
 
 RNG = np.random.default_rng(0)
 COLOR = RNG.integers(0, 256, (30, 20, 3), np.uint8)

@@ -34,14 +34,14 @@ def fingerprint(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
-class Stream:
+class SourceFile:
     """One file, read through its compression if it has any."""
 
     location: Location
     compression: str | None = None
 
     @classmethod
-    def of(cls, location: Location) -> "Stream":
+    def of(cls, location: Location) -> "SourceFile":
         """The file, with the compression that its first bytes show."""
         with location.open() as file:
             head = file.read(6)

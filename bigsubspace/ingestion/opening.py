@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion import labelling
-from bigsubspace.ingestion.containers import Container, Entry, Folder, Tar, Zip
-from bigsubspace.ingestion.decoding import FORMATS, looks_like_image
-from bigsubspace.ingestion.files import FileRows, printable, survey
-from bigsubspace.ingestion.label_tables import read_table
-from bigsubspace.ingestion.labelling import Columns
-from bigsubspace.ingestion.rows import Rows
-from bigsubspace.ingestion.stacks import FlatArray, StackRows, is_flat_array
-from bigsubspace.ingestion.streams import Stream, version_of
+from bigsubspace.ingestion.decoders.decoding import FORMATS, looks_like_image
+from bigsubspace.ingestion.files.containers import Container, FileEntry, Folder, Tar, Zip
+from bigsubspace.ingestion.files.listing import FileRows, list_images, printable
+from bigsubspace.ingestion.files.source_file import SourceFile, version_of
+from bigsubspace.ingestion.labelling import columns as labelling
+from bigsubspace.ingestion.labelling.columns import Columns
+from bigsubspace.ingestion.labelling.label_tables import read_table
+from bigsubspace.ingestion.preparation.image_rows import ImageRows
+from bigsubspace.ingestion.stacks.stack_rows import FlatArray, StackRows, is_flat_array
 from bigsubspace.storage.locations import Location
 
 _HEAD_BYTES = 512
@@ -25,7 +25,7 @@ _ARCHIVE_ENDING = re.compile(r"(\.tar)?\.\w+$")
 
 
 @dataclass(frozen=True)
-class Selection:
+class ImageChoice:
     """Which images of a source are wanted."""
 
     include: Sequence[str] = ()
@@ -37,7 +37,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Source:
+class FoundImages:
     """The images found at a location.
 
     Attributes
@@ -50,7 +50,7 @@ class Source:
         How the images were prepared, if the source is a dataset of ours.
     """
 
-    rows: Rows
+    rows: ImageRows
     top: str
     columns: Columns = field(default_factory=dict)
     excluded: Sequence[str] = ()
@@ -82,7 +82,7 @@ class Source:
 
     def _from_table(self, location: Location, encoding: str | None, stored: set[str]) -> Columns:
         named = isinstance(self.rows, FileRows)
-        stream = Stream.of(location)
+        stream = SourceFile.of(location)
         if is_flat_array(_head(stream)):
             if named:
                 raise InputError(
@@ -97,8 +97,11 @@ class Source:
 
 
 def open_source(
-    location: Location, selection: Selection, output: Location | None = None, siblings: bool = True
-) -> Source:
+    location: Location,
+    selection: ImageChoice,
+    output: Location | None = None,
+    siblings: bool = True,
+) -> FoundImages:
     """Find the images. With `siblings`, an IDX file brings the labels that lie beside it."""
     info = location.info()
     if info is None:
@@ -110,16 +113,19 @@ def open_source(
         inside = f"{output.url}/".removeprefix(f"{location.url}/") if output else "/"
         entries = [entry for entry in folder.entries() if not entry.path.startswith(inside)]
         return _file_source(location, folder, entries, location.name, selection)
-    stream = Stream.of(location)
+    stream = SourceFile.of(location)
     head = _head(stream)
     if is_flat_array(head):
         _refuse_options(location, selection, "include", "exclude", "array", "sparse")
         rows = StackRows.of(FlatArray.open(stream), location.name, None, selection.sample_axis)
         labels = _sibling_labels(location) if siblings else None
-        columns = _array_labels(Stream.of(labels), rows) if labels else {}
-        return Source(rows, location.name, columns)
+        columns = _array_labels(SourceFile.of(labels), rows) if labels else {}
+        return FoundImages(rows, location.name, columns)
     if looks_like_image(head) and not stream.compression:
-        parent, entries = location.parent, [Entry(location.name, info["size"], version_of(info))]
+        parent, entries = (
+            location.parent,
+            [FileEntry(location.name, info["size"], version_of(info))],
+        )
         return _file_source(location, Folder(parent), entries, parent.name, selection)
     if head.startswith(b"PK") and not stream.compression:
         archive: Zip | Tar = Zip(stream)
@@ -137,12 +143,12 @@ def open_source(
 def _file_source(
     location: Location,
     container: Container,
-    entries: list[Entry],
+    entries: list[FileEntry],
     top: str,
-    selection: Selection,
-) -> Source:
+    selection: ImageChoice,
+) -> FoundImages:
     _refuse_options(location, selection, "array", "sample_axis", "sparse")
-    found = survey(container, entries, selection.frames, selection.include, selection.exclude)
+    found = list_images(container, entries, selection.frames, selection.include, selection.exclude)
     rows = found.rows
     if not rows:
         raise InputError(
@@ -153,11 +159,11 @@ def _file_source(
     columns = {"path": np.array(rows.paths(), object)}
     if selection.frames == "all":
         columns["frame"] = np.array(rows.frames)
-    return Source(rows, printable(top), columns, found.excluded, found.passed_over)
+    return FoundImages(rows, printable(top), columns, found.excluded, found.passed_over)
 
 
-def _zarr_source(location: Location, selection: Selection) -> Source:
-    from bigsubspace.ingestion.zarr_sources import (
+def _zarr_source(location: Location, selection: ImageChoice) -> FoundImages:
+    from bigsubspace.ingestion.stacks.zarr_groups import (
         open_stack,  # Importing zarr takes longer than many an ingest.
     )
 
@@ -167,7 +173,7 @@ def _zarr_source(location: Location, selection: Selection) -> Source:
     )
     ours = getattr(rows.array, "identity", None)
     recipe = attributes.get("recipe") if ours else None
-    return Source(rows, location.name, columns, recipe=recipe)
+    return FoundImages(rows, location.name, columns, recipe=recipe)
 
 
 def _sibling_labels(location: Location) -> Location | None:
@@ -177,18 +183,18 @@ def _sibling_labels(location: Location) -> Location | None:
     return next((location.parent / name for name in names if (location.parent / name).info()), None)
 
 
-def _array_labels(stream: Stream, rows: Rows) -> Columns:
+def _array_labels(stream: SourceFile, rows: ImageRows) -> Columns:
     labels = FlatArray.open(stream).as_column()
     labelling.check_count(stream.location.name, len(labels), len(rows))
     return {"label": labels}
 
 
-def _head(stream: Stream) -> bytes:
+def _head(stream: SourceFile) -> bytes:
     with stream.open() as file:
         return file.read(_HEAD_BYTES)
 
 
-def _refuse_options(location: Location, selection: Selection, *names: str) -> None:
+def _refuse_options(location: Location, selection: ImageChoice, *names: str) -> None:
     for name in names:
         if getattr(selection, name):
             option = name.replace("_", "-")

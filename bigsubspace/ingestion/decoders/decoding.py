@@ -28,8 +28,7 @@ from PIL import (
 )
 
 from bigsubspace.errors import BigsubspaceError
-from bigsubspace.ingestion.netpbm import netpbm_frames
-from bigsubspace.ingestion.pixels import (
+from bigsubspace.ingestion.decoders.decoded import (
     BadImageError,
     Frames,
     Picture,
@@ -38,7 +37,8 @@ from bigsubspace.ingestion.pixels import (
     split_alpha,
     upright,
 )
-from bigsubspace.ingestion.tiff import tiff_frames
+from bigsubspace.ingestion.decoders.netpbm import netpbm_frames
+from bigsubspace.ingestion.decoders.tiff import tiff_frames
 
 HEAD_BYTES = 64
 FORMATS = "PNG, JPEG, TIFF, PGM/PPM, BMP, GIF or WebP"

@@ -21,7 +21,7 @@ Grid = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
-class Table:
+class LabelTable:
     """Columns by name, and the line of the file that each row came from."""
 
     name: str
@@ -29,7 +29,9 @@ class Table:
     columns: dict[str, list[str]]
 
 
-def read_table(location: Location, keys: tuple[str, ...], encoding: str | None = None) -> Table:
+def read_table(
+    location: Location, keys: tuple[str, ...], encoding: str | None = None
+) -> LabelTable:
     """The table under the first row that has one of `keys` as a cell."""
     with location.open() as file:
         content = file.read()
@@ -126,7 +128,7 @@ def _header_row(grid: Grid, keys: tuple[str, ...]) -> int | None:
     return next(rows, None)
 
 
-def _table(name: str, grid: Grid) -> Table:
+def _table(name: str, grid: Grid) -> LabelTable:
     (_, top), *body = grid
     header = [cell.lower() if cell.lower() in _KNOWN_COLUMNS else cell for cell in top]
     if repeated := [cell for cell, count in Counter(header).items() if cell and count > 1]:
@@ -146,4 +148,4 @@ def _table(name: str, grid: Grid) -> Table:
         for place, heading in enumerate(header)
         if heading
     }
-    return Table(name, [line for line, _ in body], columns)
+    return LabelTable(name, [line for line, _ in body], columns)

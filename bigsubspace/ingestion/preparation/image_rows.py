@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.pixels import BadImageError, Picture, shape_text
-from bigsubspace.ingestion.recipes import Recipe
-from bigsubspace.ingestion.streams import Stream
+from bigsubspace.ingestion.decoders.decoded import BadImageError, Picture, shape_text
+from bigsubspace.ingestion.files.source_file import SourceFile
+from bigsubspace.ingestion.preparation.recipes import Recipe
 
 Faults = dict[int, str]
 
 
-class Rows(ABC):
+class ImageRows(ABC):
     """Images in the order in which they are stored. A slice is all that a worker needs."""
 
     @abstractmethod
@@ -45,11 +45,11 @@ class Rows(ABC):
         return None
 
     @property
-    def stream(self) -> Stream | None:
+    def stream(self) -> SourceFile | None:
         """The one file that holds all the images, if there is one."""
         return None
 
-    def reading_from(self, stream: Stream) -> Self:
+    def reading_from(self, stream: SourceFile) -> Self:
         """The same rows, from an unpacked copy of `stream`."""
         return self
 
@@ -69,7 +69,7 @@ class Preparation:
     recorded: Recipe | None = None
 
     @classmethod
-    def for_rows(cls, rows: Rows, recipe: Recipe, skip_bad: bool) -> "Preparation":
+    def for_rows(cls, rows: ImageRows, recipe: Recipe, skip_bad: bool) -> "Preparation":
         """Take the shape and dtype from the first image that can be read."""
         trial = cls(recipe, "", skip_bad=skip_bad)
         for row in range(len(rows)):
@@ -80,7 +80,7 @@ class Preparation:
                 return cls(settled, one.paths()[0], True, skip_bad)
         raise InputError(f"None of the {len(rows)} images can be used: {one.paths()[0]} {image}.")
 
-    def block(self, rows: Rows) -> tuple[np.ndarray, Faults]:
+    def block(self, rows: ImageRows) -> tuple[np.ndarray, Faults]:
         """The prepared images, and what is wrong with each row that was left black."""
         if (block := rows.as_block(self.recipe)) is not None:
             return block, {}
@@ -95,7 +95,7 @@ class Preparation:
                 raise self._mismatch(rows.paths()[row], image)
         return block, faults
 
-    def _prepared(self, rows: Rows) -> Iterator[tuple[int, np.ndarray | BadImageError]]:
+    def _prepared(self, rows: ImageRows) -> Iterator[tuple[int, np.ndarray | BadImageError]]:
         for row, picture in rows.pictures():
             try:
                 if isinstance(picture, BadImageError):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.label_tables import Table
+from bigsubspace.ingestion.labelling.label_tables import LabelTable
 
 Columns = dict[str, np.ndarray]
 _NAMES_SHOWN = 20
@@ -56,7 +56,7 @@ def from_pattern(paths: Sequence[str], pattern: str) -> Columns:
     return columns
 
 
-def from_table(paths: Sequence[str], table: Table, top: str, others: Iterable[str]) -> Columns:
+def from_table(paths: Sequence[str], table: LabelTable, top: str, others: Iterable[str]) -> Columns:
     """Each image's own row. Rows for `others`, files left out on purpose, are ignored."""
     if len(table.columns) < 2:
         raise InputError(f"{table.name} has only a `path` column. Add one such as `label`.")
@@ -86,7 +86,7 @@ def from_table(paths: Sequence[str], table: Table, top: str, others: Iterable[st
     return _take(table, [rows_of[_key(path)][0] for path in paths], paths)
 
 
-def in_order(paths: Sequence[str], table: Table) -> Columns:
+def in_order(paths: Sequence[str], table: LabelTable) -> Columns:
     """For the images of an array, which have an order but no names of their own."""
     check_count(table.name, len(table.lines), len(paths))
     return _take(table, range(len(paths)), paths)
@@ -130,7 +130,7 @@ class _Paths:
         return self.by_ending[name]
 
 
-def _take(table: Table, rows: Sequence[int], paths: Sequence[str]) -> Columns:
+def _take(table: LabelTable, rows: Sequence[int], paths: Sequence[str]) -> Columns:
     columns = {name: _text(cells)[rows] for name, cells in table.columns.items() if name != "path"}
     if blank := _blank_labels(columns):
         names = [f"{paths[row]} (line {table.lines[rows[row]]})" for row in sorted(blank)]

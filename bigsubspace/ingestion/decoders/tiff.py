@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from bigsubspace.ingestion.pixels import (
+from bigsubspace.ingestion.decoders.decoded import (
     BadImageError,
     Frames,
     Picture,

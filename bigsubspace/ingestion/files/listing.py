@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.containers import Archive, Container, Entry, Opener, Tar
-from bigsubspace.ingestion.decoding import HEAD_BYTES, looks_like_image, open_frames
-from bigsubspace.ingestion.pixels import BadImageError, Picture
-from bigsubspace.ingestion.rows import Rows
-from bigsubspace.ingestion.streams import Stream
+from bigsubspace.ingestion.decoders.decoded import BadImageError, Picture
+from bigsubspace.ingestion.decoders.decoding import HEAD_BYTES, looks_like_image, open_frames
+from bigsubspace.ingestion.files.containers import Archive, Container, FileEntry, Opener, Tar
+from bigsubspace.ingestion.files.source_file import SourceFile
+from bigsubspace.ingestion.preparation.image_rows import ImageRows
 
 # A file so named is meant as an image: if it cannot be read it is reported, not passed over.
 _IMAGE_NAME = re.compile(
@@ -27,7 +27,7 @@ _FILES_A_TASK = 512
 
 
 @dataclass(frozen=True)
-class FileRows(Rows):
+class FileRows(ImageRows):
     """Frames of files. With `single`, a file that has a second frame is an error.
 
     `fields` holds the entries column by column, which pickles several times faster.
@@ -49,24 +49,24 @@ class FileRows(Rows):
         return [path if path.isascii() else printable(path) for path in self.fields[0]]
 
     def version(self) -> str:
-        return self.container.version(map(Entry, *self.fields))
+        return self.container.version(map(FileEntry, *self.fields))
 
     @property
-    def stream(self) -> Stream | None:
+    def stream(self) -> SourceFile | None:
         return self.container.stream if isinstance(self.container, Archive) else None
 
-    def reading_from(self, stream: Stream) -> Self:
+    def reading_from(self, stream: SourceFile) -> Self:
         return replace(self, container=Tar(stream))
 
     def pictures(self) -> Iterator[tuple[int, Picture | BadImageError]]:
-        entries = list(map(Entry, *self.fields))
+        entries = list(map(FileEntry, *self.fields))
         order = _reading_order(self.container, entries)
         with self.container.opener() as open_entry:
             for entry, rows in groupby(order, entries.__getitem__):
                 yield from self._pictures_of(open_entry, entry, list(rows))
 
     def _pictures_of(
-        self, open_entry: Opener, entry: Entry, rows: list[int]
+        self, open_entry: Opener, entry: FileEntry, rows: list[int]
     ) -> Iterator[tuple[int, Picture | BadImageError]]:
         try:
             with open_entry(entry) as file:
@@ -86,7 +86,7 @@ class FileRows(Rows):
 
 
 @dataclass(frozen=True)
-class Survey:
+class FileListing:
     """The images of a container in natural order, and the paths of its other files."""
 
     rows: FileRows
@@ -94,13 +94,13 @@ class Survey:
     passed_over: list[str]
 
 
-def survey(
+def list_images(
     container: Container,
-    entries: list[Entry],
+    entries: list[FileEntry],
     frames: str,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
-) -> Survey:
+) -> FileListing:
     """Only files whose name leaves a doubt are opened, unless their frames must be counted."""
     wanted, unwanted = _matcher(include or ["*"]), _matcher(exclude)
     chosen, excluded = [], []
@@ -118,9 +118,11 @@ def survey(
     counts |= _count_frames(container, doubtful, frames == "all")
     found = [entry for entry in chosen for _ in range(counts[entry.path])]
     numbers = [frame for count in counts.values() for frame in range(count)]
-    fields = tuple([getattr(entry, name) for entry in found] for name in Entry._fields)
+    fields = tuple([getattr(entry, name) for entry in found] for name in FileEntry._fields)
     passed_over = [printable(path) for path, count in counts.items() if not count]
-    return Survey(FileRows(container, fields, numbers, frames == "single"), excluded, passed_over)
+    return FileListing(
+        FileRows(container, fields, numbers, frames == "single"), excluded, passed_over
+    )
 
 
 def natural_key(path: str) -> str:
@@ -145,14 +147,16 @@ def _matcher(globs: Sequence[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, forms)) or "(?!)")
 
 
-def _reading_order(container: Container, entries: list[Entry]) -> Sequence[int]:
+def _reading_order(container: Container, entries: list[FileEntry]) -> Sequence[int]:
     order = range(len(entries))
     if isinstance(container, Archive):
         return sorted(order, key=lambda row: entries[row].place or ())
     return order
 
 
-def _count_frames(container: Container, entries: list[Entry], every_frame: bool) -> dict[str, int]:
+def _count_frames(
+    container: Container, entries: list[FileEntry], every_frame: bool
+) -> dict[str, int]:
     entries = [entries[row] for row in _reading_order(container, entries)]
     sequential = isinstance(container, Archive) and container.stream.compression
     step = max(1, len(entries)) if sequential else _FILES_A_TASK
@@ -165,7 +169,9 @@ def _count_frames(container: Container, entries: list[Entry], every_frame: bool)
     return {path: number for batch in counts for path, number in batch.items()}
 
 
-def _frame_counts(container: Container, every_frame: bool, entries: list[Entry]) -> dict[str, int]:
+def _frame_counts(
+    container: Container, every_frame: bool, entries: list[FileEntry]
+) -> dict[str, int]:
     """Zero for what is not an image. A damaged image counts as one, to be reported in its turn."""
     counts = {}
     with container.opener() as open_entry:

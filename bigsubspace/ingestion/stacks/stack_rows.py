@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.pixels import Picture
-from bigsubspace.ingestion.recipes import Recipe
-from bigsubspace.ingestion.rows import Rows
-from bigsubspace.ingestion.streams import Stream, fingerprint, version_of
+from bigsubspace.ingestion.decoders.decoded import Picture
+from bigsubspace.ingestion.files.source_file import SourceFile, fingerprint, version_of
+from bigsubspace.ingestion.preparation.image_rows import ImageRows
+from bigsubspace.ingestion.preparation.recipes import Recipe
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.locations import Location
 from bigsubspace.storage.values import storable
@@ -33,14 +33,14 @@ def is_flat_array(head: bytes) -> bool:
 class FlatArray:
     """An IDX or .npy file: a header, then the values."""
 
-    stream: Stream
+    stream: SourceFile
     offset: int
     shape: tuple[int, ...]
     stored_dtype: np.dtype
     fortran: bool
 
     @classmethod
-    def open(cls, stream: Stream) -> "FlatArray":
+    def open(cls, stream: SourceFile) -> "FlatArray":
         """Read and check the header."""
         with stream.open() as file:
             try:
@@ -59,7 +59,7 @@ class FlatArray:
             raise stream.too_large()
         return array
 
-    def unpacked_as(self, plain: Stream) -> "FlatArray":
+    def unpacked_as(self, plain: SourceFile) -> "FlatArray":
         """The array in an uncompressed file, which must be as long as the header says."""
         if (size := plain.size()) != self.end:
             raise self.stream.damaged(f"it has {size:,} bytes, and its header says {self.end:,}")
@@ -125,7 +125,7 @@ def _read_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 @dataclass(frozen=True)
-class StackRows(Rows):
+class StackRows(ImageRows):
     """Images `start` to `stop` of an array.
 
     `samples` are the axes that count images, the last one fastest, and `layout` the axes of an
@@ -182,10 +182,10 @@ class StackRows(Rows):
         return fingerprint(self.array.identity, listed)
 
     @property
-    def stream(self) -> Stream | None:
+    def stream(self) -> SourceFile | None:
         return self.array.stream if isinstance(self.array, FlatArray) else None
 
-    def reading_from(self, stream: Stream) -> Self:
+    def reading_from(self, stream: SourceFile) -> Self:
         assert isinstance(self.array, FlatArray)
         return replace(self, array=self.array.unpacked_as(stream))
 

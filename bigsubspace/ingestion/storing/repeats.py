@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 
 from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.filling import Partition
-from bigsubspace.ingestion.rows import Preparation, Rows
+from bigsubspace.ingestion.preparation.image_rows import ImageRows, Preparation
+from bigsubspace.ingestion.storing.filling import NumberedRows
 from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import Manifest
@@ -28,7 +28,7 @@ def refuse_repeats(
     draft: Draft,
     stored: dict[str, list[int]],
     paths: Sequence[str],
-    rows: Rows,
+    rows: ImageRows,
     preparation: Preparation,
 ) -> None:
     """Compare each new image with those that are stored under its path."""
@@ -38,7 +38,7 @@ def refuse_repeats(
     for start in range(0, len(rows), step):
         names = enumerate(paths[start : start + step])
         if again := [(row, path, stored[path]) for row, path in names if path in stored]:
-            checks.append((Partition(start, rows[start : start + step]), again))
+            checks.append((NumberedRows(start, rows[start : start + step]), again))
     if checks:
         map_tasks("repeats", partial(_compare, images, preparation), checks, identity=draft.token)
 
@@ -46,7 +46,7 @@ def refuse_repeats(
 def _compare(
     images: ShardedArray,
     preparation: Preparation,
-    check: tuple[Partition, list[tuple[int, str, list[int]]]],
+    check: tuple[NumberedRows, list[tuple[int, str, list[int]]]],
 ) -> None:
     part, again = check
     block, faults = preparation.block(part.rows)

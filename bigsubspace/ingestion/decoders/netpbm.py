@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from bigsubspace.ingestion.pixels import (
+from bigsubspace.ingestion.decoders.decoded import (
     BadImageError,
     Frames,
     Picture,

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.stacks import StackRows
+from bigsubspace.ingestion.stacks.stack_rows import StackRows
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.locations import Location, redact
 from bigsubspace.storage.values import storable

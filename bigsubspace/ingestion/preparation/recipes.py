@@ -7,8 +7,14 @@ from typing import Any
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.pixels import MAX_PIXELS, BadImageError, Picture, full_scale, rounded
-from bigsubspace.ingestion.resizing import weights
+from bigsubspace.ingestion.decoders.decoded import (
+    MAX_PIXELS,
+    BadImageError,
+    Picture,
+    full_scale,
+    rounded,
+)
+from bigsubspace.ingestion.preparation.resizing import weights
 
 LUMA = np.array([0.299, 0.587, 0.114])
 DEPTHS = {"8": "uint8", "16": "uint16", "float": "float32"}

@@ -16,8 +16,13 @@ from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeAlias
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.pixels import BadImageError
-from bigsubspace.ingestion.streams import STREAM_ERRORS, Stream, fingerprint, version_of
+from bigsubspace.ingestion.decoders.decoded import BadImageError
+from bigsubspace.ingestion.files.source_file import (
+    STREAM_ERRORS,
+    SourceFile,
+    fingerprint,
+    version_of,
+)
 from bigsubspace.storage.arrays import unseen
 from bigsubspace.storage.locations import Location
 
@@ -27,7 +32,7 @@ _ZIP_ERRORS = (*STREAM_ERRORS, zipfile.BadZipFile, NotImplementedError, struct.e
 _WHOLE_FETCH_BYTES = 32 << 20
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """A file. `place` is what its container needs to find it, or to notice that it has changed."""
 
     path: str
@@ -35,7 +40,7 @@ class Entry(NamedTuple):
     place: Any
 
 
-Opener: TypeAlias = Callable[[Entry], IO[bytes]]
+Opener: TypeAlias = Callable[[FileEntry], IO[bytes]]
 
 
 @dataclass(frozen=True)
@@ -44,14 +49,14 @@ class Folder:
 
     location: Location
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileEntry]:
         """Every file, at any depth."""
         if self.location.is_local:
             return list(self._walk("", frozenset()))
         files = self.location.files().items()
-        return [Entry(path, info["size"], version_of(info)) for path, info in files]
+        return [FileEntry(path, info["size"], version_of(info)) for path, info in files]
 
-    def _walk(self, prefix: str, above: frozenset[str]) -> Iterator[Entry]:
+    def _walk(self, prefix: str, above: frozenset[str]) -> Iterator[FileEntry]:
         """Follows links, as fsspec would not, except in a circle."""
         folder = os.path.realpath(f"{self.location.url}/{prefix}")
         if folder in above:
@@ -69,9 +74,9 @@ class Folder:
             if is_folder:
                 yield from self._walk(f"{prefix}{child.name}/", above | {folder})
             else:
-                yield Entry(prefix + child.name, 0, "" if is_file else None)
+                yield FileEntry(prefix + child.name, 0, "" if is_file else None)
 
-    def version(self, entries: Iterable[Entry]) -> str:
+    def version(self, entries: Iterable[FileEntry]) -> str:
         """Changes when one of these files does. Listing alone spares a local file this look-up."""
         if not self.location.is_local:
             return fingerprint(list(entries))
@@ -84,7 +89,7 @@ class Folder:
         """A function that opens any entry."""
         yield self._open
 
-    def _open(self, entry: Entry) -> IO[bytes]:
+    def _open(self, entry: FileEntry) -> IO[bytes]:
         if entry.place is None:
             raise BadImageError("is a broken link, or not a file")
         if self.location.is_local:
@@ -106,11 +111,11 @@ class Folder:
 class Archive(ABC):
     """A zip or tar. An entry's `place` begins with its offset, so opening one needs no index."""
 
-    stream: Stream
+    stream: SourceFile
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileEntry]:
         """Every file, unless together they expand past the limit."""
-        entries: dict[str, Entry] = {}
+        entries: dict[str, FileEntry] = {}
         total, limit = 0, self.stream.limit()
         with self.stream.open() as file:
             for name, size, place in self._members(file):
@@ -122,10 +127,10 @@ class Archive(ABC):
                         f"{self.stream.location} holds {path} twice. Make the archive again, or "
                         "unpack it and ingest the folder."
                     )
-                entries[path] = Entry(path, size, place)
+                entries[path] = FileEntry(path, size, place)
         return list(entries.values())
 
-    def version(self, entries: Iterable[Entry]) -> str:
+    def version(self, entries: Iterable[FileEntry]) -> str:
         """Changes when the archive, or the choice of its files, does."""
         return fingerprint(self.stream.version(), list(entries))
 
@@ -133,7 +138,7 @@ class Archive(ABC):
     def opener(self) -> Iterator[Opener]:
         """A function that opens any entry, while the archive is held open."""
 
-        def open_member(entry: Entry) -> IO[bytes]:
+        def open_member(entry: FileEntry) -> IO[bytes]:
             if entry.place is None:
                 raise BadImageError("is a link that leads out of the archive")
             if entry.size > MAX_MEMBER_BYTES:
@@ -149,7 +154,7 @@ class Archive(ABC):
         """The name, size and place of each file."""
 
     @abstractmethod
-    def _read(self, file: IO[bytes], entry: Entry) -> bytes:
+    def _read(self, file: IO[bytes], entry: FileEntry) -> bytes:
         """The member at which `file` stands."""
 
 
@@ -173,7 +178,7 @@ class Zip(Archive):
                 place = member.header_offset, member.compress_type, member.compress_size, member.CRC
                 yield member.filename, member.file_size, place
 
-    def _read(self, file: IO[bytes], entry: Entry) -> bytes:
+    def _read(self, file: IO[bytes], entry: FileEntry) -> bytes:
         member = zipfile.ZipInfo(entry.path)
         member.file_size = entry.size
         _, member.compress_type, member.compress_size, member.CRC = entry.place
@@ -213,7 +218,7 @@ class Tar(Archive):
             size, place = files.get(target, (0, None))
             yield link.name, size, place
 
-    def _read(self, file: IO[bytes], entry: Entry) -> bytes:
+    def _read(self, file: IO[bytes], entry: FileEntry) -> bytes:
         return file.read(entry.size)
 
 

@@ -6,26 +6,28 @@ from functools import partial
 import numpy as np
 
 from bigsubspace.engine.runtime.tasks import map_tasks
-from bigsubspace.ingestion.rows import Faults, Preparation, Rows
-from bigsubspace.ingestion.streams import Stream
-from bigsubspace.ingestion.targets import declare
+from bigsubspace.ingestion.files.source_file import SourceFile
+from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
+from bigsubspace.ingestion.storing.targets import declare
 from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.shards import Layout
 from bigsubspace.storage.transaction import PENDING, ArrayWriter, Draft
 
 
 @dataclass(frozen=True)
-class Partition:
+class NumberedRows:
     """The images of one shard. The draft's token stands for their source, in a checkpoint."""
 
     start: int
-    rows: Rows
+    rows: ImageRows
 
     def __dask_tokenize__(self) -> tuple[int, int]:
         return self.start, len(self.rows)
 
 
-def fill_images(draft: Draft, rows: Rows, preparation: Preparation, chunks: int | None) -> Faults:
+def fill_images(
+    draft: Draft, rows: ImageRows, preparation: Preparation, chunks: int | None
+) -> Faults:
     """Add `images` to the draft, and return what is wrong with each row that was left out."""
     recipe = preparation.recipe
     shape, dtype = recipe.shape or (), np.dtype(recipe.dtype)
@@ -46,23 +48,23 @@ def fill_images(draft: Draft, rows: Rows, preparation: Preparation, chunks: int 
     return faults
 
 
-def seekable(draft: Draft, rows: Rows) -> Rows:
+def seekable(draft: Draft, rows: ImageRows) -> ImageRows:
     """Unpack a compressed source once, or each task would decompress all that precedes its part."""
     if rows.stream is None or rows.stream.compression is None:
         return rows
     copy = draft.location / f"{PENDING}/unpacked"
-    map_tasks("unpack", partial(Stream.unpack, rows.stream), [copy], identity=draft.token)
-    return rows.reading_from(Stream(copy))
+    map_tasks("unpack", partial(SourceFile.unpack, rows.stream), [copy], identity=draft.token)
+    return rows.reading_from(SourceFile(copy))
 
 
-def _prepare_into(writer: ArrayWriter, rows: Rows, preparation: Preparation) -> Faults:
-    partitions = [Partition(start, rows[start:stop]) for start, stop in writer.spans]
+def _prepare_into(writer: ArrayWriter, rows: ImageRows, preparation: Preparation) -> Faults:
+    partitions = [NumberedRows(start, rows[start:stop]) for start, stop in writer.spans]
     write = partial(_write_partition, writer, preparation)
     results = map_tasks("ingest", write, partitions, identity=writer.token)
     return dict(sorted(fault for faults in results for fault in faults.items()))
 
 
-def _write_partition(writer: ArrayWriter, preparation: Preparation, part: Partition) -> Faults:
+def _write_partition(writer: ArrayWriter, preparation: Preparation, part: NumberedRows) -> Faults:
     block, faults = preparation.block(part.rows)
     writer.write(part.start, block)
     return {part.start + row: fault for row, fault in faults.items()}

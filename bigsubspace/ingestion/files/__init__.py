@@ -1,0 +1,1 @@
+"""Folders, archives and single files: listing them and opening them."""

@@ -1,0 +1,1 @@
+"""Decoded images into rows of one shape and depth."""

@@ -1,0 +1,1 @@
+"""Prepared images into a dataset."""
