@@ -19,9 +19,8 @@ from bigsubspace.cli.options import (
 if TYPE_CHECKING:
     import xarray as xr
 
-OUTPUTS = {"results.zarr": "result", "results.csv": "file", "report.html": "file"}
-# Lies in OUT while the three outputs are being written, so that a rerun may replace them.
-UNFINISHED = "INCOMPLETE"
+    from bigsubspace.cli.result_folder import ResultFolder
+
 MOST_DIMENSIONS = 100_000
 
 
@@ -96,6 +95,7 @@ def compare(
     Writes report.html, results.csv and results.zarr into the folder OUT.
     """
     import bigsubspace as bs
+    from bigsubspace.cli.result_folder import ResultFolder
 
     if sum(choice is not None for choice in (cv, folds, test)) > 1:
         raise click.UsageError("Give only one of --cv, --folds and --test.")
@@ -119,8 +119,8 @@ def compare(
         plan = bs.plan(bs.compare, *data, **options)
         emit(plan.to_dict(), str(plan), as_json)
         return
-    force = _check_outputs(out, force)
-    _publish(bs.compare(*data, **options), out, force, as_json)
+    folder = ResultFolder(out, force)
+    _publish(bs.compare(*data, **options), folder, as_json)
 
 
 @click.command()
@@ -133,47 +133,22 @@ def demo(out: str, as_json: bool, force: bool) -> None:
     from sklearn.datasets import load_digits
 
     import bigsubspace as bs
+    from bigsubspace.cli.result_folder import ResultFolder
 
-    force = _check_outputs(out, force)
+    folder = ResultFolder(out, force)
     digits = load_digits()
+    images = digits.images.astype("uint8")
     dataset = bs.write_dataset(
-        f"{out}/digits.zarr", digits.images.astype("uint8"), label=digits.target, force=force
+        f"{out}/digits.zarr", images, label=digits.target, force=folder.force
     )
-    _publish(bs.compare(dataset.images, dataset.label), out, force, as_json)
+    _publish(bs.compare(dataset.images, dataset.label), folder, as_json)
 
 
-def _check_outputs(out: str, force: bool) -> bool:
-    """Refuse before any work what could not be written after it. Returns whether to replace."""
-    from bigsubspace.errors import OutputExistsError
-    from bigsubspace.storage.locations import Location
-    from bigsubspace.storage.manifest import read_mark
-    from bigsubspace.storage.publish import check_output
-
-    folder = Location.of(out)
-    if folder.info() and (not folder.is_folder() or read_mark(folder)):
-        raise OutputExistsError(
-            f"{folder} is a file or a store, and OUT must be a plain folder. Choose another name."
-        )
-    force = force or (folder / UNFINISHED).info() is not None
-    for name, kind in OUTPUTS.items():
-        check_output(folder / name, force, kind)
-    return force
-
-
-def _publish(result: "xr.Dataset", out: str, force: bool, as_json: bool) -> None:
+def _publish(result: "xr.Dataset", folder: "ResultFolder", as_json: bool) -> None:
     import bigsubspace as bs
     from bigsubspace.reporting.summary import headline
-    from bigsubspace.storage.locations import Location
-    from bigsubspace.storage.publish import write_csv
 
-    folder = Location.of(out)
-    arrays, table, page = (folder / name for name in OUTPUTS)
-    (folder / UNFINISHED).write(b"bigsubspace compare has not finished writing this folder.\n")
-    bs.report(result, page, force=force)
-    bs.save_result(result, arrays, force=force)
-    write_csv(table, [bs.accuracy_table(result)], force)
-    (folder / UNFINISHED).remove()
-
+    folder.write(result)
     best = bs.best_points(result)
     document = {
         "summary": headline(result),
@@ -182,7 +157,7 @@ def _publish(result: "xr.Dataset", out: str, force: bool, as_json: bool) -> None
         "cv": result.attrs["cv"],
         "plan": result.attrs["plan"],
         "seconds": result.attrs["seconds"],
-        "outputs": {"report": str(page), "table": str(table), "result": str(arrays)},
+        "outputs": {name: str(getattr(folder, name)) for name in ("report", "table", "result")},
     }
     rows = [
         f"{x['subspace']:<10}{x['classifier']:<12}{x['dimension']:>6}{x['accuracy']:>11.2%}"
@@ -199,6 +174,6 @@ def _publish(result: "xr.Dataset", out: str, force: bool, as_json: bool) -> None
         "",
         click.wrap_text(document["summary"], 88),
         "",
-        f"Report: {page}",
+        f"Report: {folder.report}",
     ]
     emit(document, "\n".join(lines), as_json)

@@ -6,13 +6,14 @@ import signal
 import socket
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from bigsubspace.errors import BigsubspaceError, ResourceError, StoreError
+from bigsubspace.errors import BigsubspaceError, ResourceError, StoreError, escape_controls
 
 # How long a stopped command may tidy up. Every output is safe against an exit at any moment.
 GRACE_SECONDS = 3.0
@@ -70,8 +71,40 @@ def _naming_options(message: str) -> str:
     return message
 
 
+def _refuse_repeats(command: click.Command, parent: click.Context, words: list[str]) -> None:
+    """Refuse an option that takes one value and is given several: click would keep the last."""
+    context = click.Context(command, parent, command.name, resilient_parsing=True)
+    _, _, given = command.make_parser(context).parse_args(list(words))
+    for option, times in Counter(given).items():
+        if times > 1 and isinstance(option, click.Option) and not option.multiple | option.is_flag:
+            raise click.UsageError(
+                f"{option.opts[0]} is given {times} times, but takes one value. Give it once.",
+                context,
+            )
+
+
+def _message_and_code(error: BaseException) -> tuple[str, int]:
+    match error:
+        case BigsubspaceError():
+            return _naming_options(str(error)), error.exit_code
+        case MemoryError():
+            return f"Out of memory. {error}", ResourceError.exit_code
+        case KeyboardInterrupt():
+            number = signal.SIGTERM if isinstance(error, Terminated) else signal.SIGINT
+            return STOPPED, 128 + number
+    return f"{error}. Check the path, the permissions and the free space.", StoreError.exit_code
+
+
 class Commands(click.Group):
     """Lists commands in the order of a job, and turns our errors into exit codes."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(command, ctx, words)
+        return name, command, words
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -81,26 +114,21 @@ class Commands(click.Group):
 
         def tell(message: str, code: int) -> None:
             if once.acquire(blocking=False):
-                click.echo(f"Error: {message}", err=True)
+                click.echo(f"Error: {escape_controls(message)}", err=True)
                 if ctx.meta.get("json"):
                     click.echo(json.dumps({"error": message, "exit_code": code}))
 
         try:
             with _prompt_stop(tell):
                 return super().invoke(ctx)
-        except BigsubspaceError as error:
-            message, code = _naming_options(str(error)), error.exit_code
-        except MemoryError as error:
-            message, code = f"Out of memory. {error}", ResourceError.exit_code
+        except click.ClickException as error:
+            error.message = escape_controls(error.message)
+            raise
         except BrokenPipeError:
             raise
-        except OSError as error:
-            message = f"{error}. Check the path, the permissions and the free space."
-            code = StoreError.exit_code
-        except KeyboardInterrupt as stop:
-            message = STOPPED
-            code = 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
-        from bigsubspace.storage.locations import redact
+        except (BigsubspaceError, MemoryError, OSError, KeyboardInterrupt) as error:
+            from bigsubspace.storage.locations import redact
 
-        tell(redact(message), code)
-        raise click.exceptions.Exit(code)
+            message, code = _message_and_code(error)
+            tell(redact("\n".join([message, *getattr(error, "__notes__", [])])), code)
+            raise click.exceptions.Exit(code) from None

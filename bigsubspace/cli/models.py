@@ -80,6 +80,8 @@ class Settings:
         """The named subspaces and classifiers, configured. An option that none takes is refused."""
         from bigsubspace.estimators.names import new_classifier, new_subspace
 
+        if "lda" not in subspaces and None not in (self.shrinkage, self.qda_shrinkage):
+            raise InputError("Without LDA, --shrinkage means --qda-shrinkage. Give one of them.")
         shared = {"standardize": self.standardize, "solver": self.solver, "random_state": self.seed}
         spaces = {name: new_subspace(name).set_params(**shared) for name in subspaces}
         rules = {name: new_classifier(name) for name in classifiers}

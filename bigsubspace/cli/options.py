@@ -2,13 +2,14 @@
 
 import json
 import logging
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, reduce, wraps
 from typing import Any
 
 import click
+
+from bigsubspace.errors import escape_controls
 
 Command = Callable[..., None]
 
@@ -42,8 +43,8 @@ def emit(document: dict[str, Any], text: str, as_json: bool) -> None:
     if as_json:
         finite = json.loads(json.dumps(document, default=str), parse_constant=lambda name: None)
         click.echo(json.dumps(finite, indent=2))
-    else:  # A label or a path must not be able to steer the terminal.
-        click.echo(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda x: ascii(x[0])[1:-1], text))
+    else:
+        click.echo(escape_controls(text))
 
 
 def _size(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:

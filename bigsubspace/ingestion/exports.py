@@ -43,12 +43,12 @@ def export(
     force: bool,
 ) -> int:
     """Write `path`, the values, and the other columns. Returns how many values equal `truth`."""
-    others = {str(key): each.data for key, each in dataset.data_vars.items() if key != "images"}
-    if name in others:
-        others[f"{name}_given"] = others.pop(name)
+    given = [str(key) for key in dataset.data_vars if key != "images"]
+    renamed = _names_apart(given, name, values.shape[1:])
+    others = {renamed[key]: dataset[key].data for key in given}
     # A store made from an array has no paths, so there an image goes by its row number.
     columns = {"path": da.arange(len(values), chunks=values.chunks[:1]), name: values} | others
-    against = None if truth is None else str(truth.name)
+    against = None if truth is None else renamed[str(truth.name)]
     if kind != "file":
         written = write_columns(url, columns, kind=kind, force=force)
         if against is None:
@@ -69,6 +69,23 @@ def export(
     return right
 
 
+def _names_apart(given: list[str], name: str, width: tuple[int, ...]) -> dict[str, str]:
+    """What each of the store's columns is called in the output. A clash adds `_given`."""
+    new = {name, *(_numbered(name, width[0]) if width else [])}
+    taken = new | {key.casefold() for key in given}
+    renamed = {}
+    for key in given:
+        renamed[key] = key
+        if key.casefold() in new:
+            while renamed[key].casefold() in taken:
+                renamed[key] += "_given"
+    return renamed
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [f"{name}_{k + 1}" for k in range(count)]
+
+
 def _batches(columns: dict[str, Any], chunks: tuple[int, ...]) -> Iterator[dict[str, np.ndarray]]:
     edges = np.cumsum([0, *chunks]).tolist()
     step = PARTITIONS_AT_ONCE * present_resources().slots
@@ -81,4 +98,4 @@ def _batches(columns: dict[str, Any], chunks: tuple[int, ...]) -> Iterator[dict[
 def _frame(name: str, values: np.ndarray) -> pd.DataFrame:
     if values.ndim == 1:
         return pd.DataFrame({name: values})
-    return pd.DataFrame(values, columns=[f"{name}_{k + 1}" for k in range(values.shape[1])])
+    return pd.DataFrame(values, columns=_numbered(name, values.shape[1]))

@@ -1,0 +1,71 @@
+"""The folder that ``compare`` and ``demo`` write: a result, its table and its report."""
+
+import hashlib
+from typing import TYPE_CHECKING
+
+import click
+
+import bigsubspace as bs
+from bigsubspace.errors import OutputExistsError
+from bigsubspace.storage.locations import Location
+from bigsubspace.storage.manifest import read_mark
+from bigsubspace.storage.publish import check_output, write_csv
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_NOTICE = b"bigsubspace compare has not finished writing this folder.\n"
+# A rerun may differ in these parameters, which do not change the results.
+_INCIDENTAL = {"out", "force", "as_json", "scheduler", "workers", "memory_limit", "checkpoint"}
+
+
+class ResultFolder:
+    """The outputs of the running command. Refuses, before any work, what could not be written.
+
+    The file INCOMPLETE lies in the folder until all three are written. It holds a hash of the
+    command's parameters, so that the same command, and no other, may go on without ``--force``.
+    """
+
+    def __init__(self, out: str, force: bool) -> None:
+        folder = Location.of(out)
+        if folder.info() and (not folder.is_folder() or read_mark(folder)):
+            raise OutputExistsError(
+                f"{folder} is a file or a store, and OUT must be a plain folder. "
+                "Choose another name."
+            )
+        self.result, self.table = folder / "results.zarr", folder / "results.csv"
+        self.report, self._marker = folder / "report.html", folder / "INCOMPLETE"
+        self._notice = _NOTICE + _command_hash()
+        found = self._marker.read() or b""
+        if self._marker.info() and not found.startswith(_NOTICE):
+            raise OutputExistsError(
+                f"{self._marker} is in the way, and bigsubspace did not write it. "
+                "Move it, or choose another folder."
+            )
+        self.force = force or found == self._notice
+        check_output(self.result, self.force, "result")
+        check_output(self.table, self.force, "file")
+        check_output(self.report, self.force, "file")
+
+    def write(self, result: "xr.Dataset") -> None:
+        """Save the result first, since the table and the report can be made from it."""
+        self._marker.write(self._notice)
+        bs.save_result(result, self.result, force=self.force)
+        try:
+            write_csv(self.table, [bs.accuracy_table(result)], self.force)
+            if self.force:
+                self.report.remove()  # It describes the result that has just been replaced.
+            bs.report(result, self.report)
+        except BaseException as error:
+            error.add_note(
+                f"The results are saved. To make their report, run this in Python: "
+                f"bs.report(bs.open_result({str(self.result)!r}), {str(self.report)!r})"
+            )
+            raise
+        self._marker.remove()
+
+
+def _command_hash() -> bytes:
+    parameters = click.get_current_context().params
+    study = sorted(item for item in parameters.items() if item[0] not in _INCIDENTAL)
+    return hashlib.sha256(repr(study).encode()).hexdigest().encode() + b"\n"
