@@ -4,7 +4,7 @@ The Cholesky factor of a leading block is the leading block of the factor. So wi
 z = L^-1 (y - mean), cumulative sums of z^2 and of log diag L score every k.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -84,6 +84,36 @@ class GaussianRule:
     def posteriors(self, features: np.ndarray) -> np.ndarray:
         """Each class's posterior probability, of shape (rows, c)."""
         return np.exp(self.log_posteriors(features))
+
+    def leading(self, k: int) -> "GaussianRule":
+        """The rule in its first k dimensions."""
+        return replace(self, means=self.means[:, :k], whiteners=self.whiteners[:, :k, :k])
+
+    def log_scores(self, features: np.ndarray) -> np.ndarray:
+        """`log_posteriors`, up to a constant for each row."""
+        parts = self._tiles(len(features), nested=False)
+        return np.concatenate([self._costs(features[tile]) for tile in parts]) / -2
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """The squared Mahalanobis distance of each row from the nearest class.
+
+        Where the classes share a covariance, each one's distance is taken relative to how far that
+        class lies from the middle. Fitting pushes the training images apart more than it does
+        new ones, so the new images of an outlying class fall farther from its mean.
+        """
+        known, least = self.priors > 0, np.empty(len(features))
+        if self._is_quadratic:
+            for tile in self._tiles(len(features), nested=False):
+                least[tile] = self._squares(features[tile])[:, known].min(axis=1)
+            return least
+        centres = self._centres[known]
+        lengths = np.vecdot(centres, centres)
+        weights = reciprocal(lengths + lengths.mean()) if lengths.any() else 1.0
+        for tile in self._tiles(len(features), nested=False):
+            rows = self._whitened(features[tile])
+            squares = np.vecdot(rows, rows)[:, None] - 2 * rows @ centres.T + lengths
+            least[tile] = (squares * weights).min(axis=1)
+        return least
 
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
         """Classify in each number of dimensions. Confidence is log odds against the true class."""

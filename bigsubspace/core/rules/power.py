@@ -3,7 +3,7 @@
 Each feature is transformed alone, so one fit serves every leading number of dimensions.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,19 @@ class PowerRule:
     def posteriors(self, features: np.ndarray) -> np.ndarray:
         """Each class's probability, of shape (rows, c)."""
         return self.rule.posteriors(self.transform(features))
+
+    def leading(self, k: int) -> "PowerRule":
+        """The rule in its first k dimensions."""
+        transform = PowerTransform(*(values[:k] for values in astuple(self.transform)))
+        return PowerRule(transform, self.rule.leading(k))
+
+    def log_scores(self, features: np.ndarray) -> np.ndarray:
+        """Each class's log probability, up to a constant for each row, of shape (rows, c)."""
+        return self.rule.log_scores(self.transform(features))
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """How far each row is from the nearest class."""
+        return self.rule.distances(self.transform(features))
 
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
         """Classify in each number of dimensions."""

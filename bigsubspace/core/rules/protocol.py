@@ -46,6 +46,18 @@ class Rule(Protocol):
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
         """Classify the rows in each of these numbers of leading dimensions."""
 
+    def leading(self, k: int) -> "Rule":
+        """The rule in its first k dimensions, which must be a number that it was fitted for."""
+
+    def log_scores(self, features: np.ndarray) -> np.ndarray:
+        """The log probability of each class, up to a constant for each row, of shape (rows, c).
+
+        The first of a row's greatest scores is that of the class which the rule predicts.
+        """
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """How far each row is from the nearest class, in units of the rule's own."""
+
 
 class RuleMethod(Protocol):
     """A way to fit a rule."""

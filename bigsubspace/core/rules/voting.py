@@ -1,10 +1,11 @@
 """Classification by the vote of the nearest training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
+from bigsubspace.core.rules.nearest_members import NearestMembers
 from bigsubspace.core.rules.neighbors import NeighborIndex
 from bigsubspace.core.rules.protocol import Limit, Verdicts
 from bigsubspace.core.statistics import Rows
@@ -25,6 +26,14 @@ class VotingRule:
         """The search over all dimensions."""
         return NeighborIndex(self.train)
 
+    @cached_property
+    def _members(self) -> NearestMembers:
+        return NearestMembers(self.train, self.codes, self.n_classes)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        # Without what is cached, which holds further copies of the training rows.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The class number of each row."""
         return _commonest(self.codes[self.index.search(features, self.n_neighbors)[1]])
@@ -35,6 +44,29 @@ class VotingRule:
         cells = (np.arange(len(votes))[:, None] * self.n_classes + votes).ravel()
         counts = np.bincount(cells, minlength=len(votes) * self.n_classes)
         return counts.reshape(-1, self.n_classes) / self.n_neighbors
+
+    def leading(self, k: int) -> "VotingRule":
+        """The rule in its first k dimensions."""
+        return replace(self, train=self.train[:, :k])
+
+    def log_scores(self, features: np.ndarray) -> np.ndarray:
+        """Minus half the squared distance to each class's nearest training row, of shape (rows, c).
+
+        Votes alone could not rank the classes that have none. But they come first: a class is
+        raised to just above every class with fewer votes, and the winner to above all.
+        """
+        scores, shares = self._members(features) / -2, self.posteriors(features)
+        shares[np.arange(len(shares)), shares.argmax(axis=1)] = np.inf
+        size = np.where(np.isfinite(scores), -scores, 0).max(axis=1, keepdims=True)
+        just_above = 1e-9 * np.where(size > 0, size, 1)
+        for share in np.unique(shares[shares > 0]):
+            beaten = np.where(shares < share, scores, -np.inf).max(axis=1, keepdims=True)
+            np.maximum(scores, beaten + just_above, out=scores, where=shares == share)
+        return scores
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """The squared distance of each row from the nearest training row."""
+        return self.index.search(features, 1)[0][:, 0]
 
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
         """Classify in each number of dimensions. Confidence is minus the nearest distance."""
