@@ -10,6 +10,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+from distributed import futures_of
 
 from bigsubspace.storage.arrays import StoredArray, stored_behind
 
@@ -167,6 +168,8 @@ class Source:
         for array in self._whole_rows:
             if isinstance(array, da.Array):
                 graph |= dict(array.to_delayed().flat[0].__dask_graph__())
+                # Optimizing drops the futures, which alone keep persisted blocks on the workers.
+                graph |= {future.key: future for future in futures_of(array)}
         return graph
 
     @cached_property

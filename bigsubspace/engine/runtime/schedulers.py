@@ -94,7 +94,7 @@ def _spread(
     places = defaultdict(list)
     if len(keys) <= QUEUED_ABOVE * len(slots):
         for at, key in enumerate(keys):
-            inputs = [graph[each] for each in getattr(graph[key], "dependencies", ())]
+            inputs = [graph.get(each) for each in getattr(graph[key], "dependencies", ())]
             if inputs and all(isinstance(each, DataNode) for each in inputs):
                 places[key].append(slots[at * len(slots) // len(keys)])
     return places.__getitem__
