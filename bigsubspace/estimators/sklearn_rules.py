@@ -1,18 +1,23 @@
 """Any scikit-learn classifier as a method: fitted to gathered scores, once for each dimension."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from bigsubspace.core.answers.ranking import raise_above_rest
+from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
 from bigsubspace.core.rules.protocol import Limit, RuleMethod, Verdicts
 from bigsubspace.core.rules.voting import KeepsRows
-from bigsubspace.core.statistics import Rows
+from bigsubspace.core.statistics import Rows, Scatter
 from bigsubspace.engine.runtime.tasks import Tasks
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.classifiers import Classifier
+
+# Stands for a probability of 0, under which one mistake would have an infinite log loss.
+LEAST_PROBABILITY = 1e-6
 
 
 def method_of(classifier: Any, classes: np.ndarray, in_tasks: bool = False) -> RuleMethod:
@@ -48,11 +53,49 @@ def _places(foreign: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ForeignRule:
-    """A fitted classifier for each number of dimensions."""
+    """A scikit-learn classifier as a rule.
+
+    Attributes
+    ----------
+    fitted : dict
+        The classifier for each number of dimensions.
+    classes : ndarray of shape (c,)
+        The labels, as `foreign_labels` gives them.
+    gauge : GaussianRule
+        Of the same training rows. It measures distances, which such a classifier does not.
+    """
 
     fitted: dict[int, Any]
     classes: np.ndarray
+    gauge: GaussianRule
     limit: Limit | None = None
+
+    def leading(self, k: int) -> "ForeignRule":
+        """The rule in its first k dimensions."""
+        return replace(self, fitted={k: self.fitted[k]}, gauge=self.gauge.leading(k))
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """The class number of each row."""
+        return _places(self.classes, self.fitted[features.shape[1]].predict(features))
+
+    def posteriors(self, features: np.ndarray) -> np.ndarray:
+        """Each class's probability, of shape (rows, c), if the classifier has `predict_proba`."""
+        return self.fitted[features.shape[1]].predict_proba(features)
+
+    def log_scores(self, features: np.ndarray) -> np.ndarray:
+        """The classifier's `decision_function`, or else the logarithm of its probabilities."""
+        classifier = self.fitted[features.shape[1]]
+        scores = np.full((len(features), len(self.classes)), -np.inf)
+        # In a fold, it may not have met every class.
+        met = _places(self.classes, np.asarray(getattr(classifier, "classes_", self.classes)))
+        scores[:, met] = _scores_by_class(classifier, features, len(met))
+        predicted = self.predict(features)[:, None] == np.arange(len(self.classes))
+        raise_above_rest(scores, predicted, ~predicted)
+        return scores
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """How far each row is from the nearest class mean."""
+        return self.gauge.distances(features)
 
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
         """Classify in each number of dimensions. Confidence is the top probability, if any."""
@@ -66,6 +109,35 @@ class ForeignRule:
                     self.fitted[k].predict_proba(features[wrong, :k]).max(axis=1)
                 )
         return predicted, confidence
+
+
+def _scores_by_class(classifier: Any, features: np.ndarray, n_classes: int) -> np.ndarray:
+    """Its log scores, of shape (rows, n_classes). They are all equal if it gives none."""
+    # An SVC may be set to score pairs of classes, which says nothing direct of any one.
+    settings = classifier.get_params().items()
+    by_pairs = any(name.endswith("decision_function_shape") and x == "ovo" for name, x in settings)
+    if hasattr(classifier, "decision_function") and (n_classes == 2 or not by_pairs):
+        scores = classifier.decision_function(features)
+        return np.outer(scores, [0, 1]) if scores.ndim == 1 else scores
+    if not hasattr(classifier, "predict_proba"):
+        return np.zeros((len(features), n_classes))
+    with np.errstate(divide="ignore"):
+        if hasattr(classifier, "predict_log_proba"):
+            logs = classifier.predict_log_proba(features)
+        else:
+            logs = np.log(classifier.predict_proba(features))
+    least = logs.min(axis=1, keepdims=True, where=np.isfinite(logs), initial=0)
+    return np.maximum(logs, np.minimum(least - 1, np.log(LEAST_PROBABILITY)))
+
+
+def distance_gauge(scatter: Scatter) -> GaussianRule:
+    """The linear rule of these statistics; where that is singular, the nearest-mean rule."""
+    k, method = scatter.means.shape[1], GaussianMethod("pooled")
+    if not method.usable(scatter.counts, k):
+        rule = method.fit(scatter, np.array([k]))
+        if not rule.limit:
+            return rule
+    return GaussianRule(scatter.means, NO_WHITENERS, scatter.counts / scatter.n)
 
 
 @dataclass(frozen=True)
@@ -86,7 +158,10 @@ class ForeignMethod(KeepsRows):
         train = partial(_train, self.classifier, features, self.classes[codes])
         sizes = dimensions.tolist()
         fitted = Tasks("train", train, sizes).gather() if self.in_tasks else map(train, sizes)
-        return ForeignRule(dict(zip(sizes, fitted, strict=True)), self.classes)
+        scatter = Scatter.empty(len(self.classes), features.shape[1])
+        scatter.add(features, codes)
+        by_size = dict(zip(sizes, fitted, strict=True))
+        return ForeignRule(by_size, self.classes, distance_gauge(scatter))
 
 
 def _train(classifier: Any, features: np.ndarray, labels: np.ndarray, k: int) -> Any:

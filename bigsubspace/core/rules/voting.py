@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bigsubspace.core.answers.ranking import raise_above_rest
 from bigsubspace.core.rules.nearest_members import NearestMembers
 from bigsubspace.core.rules.neighbors import NeighborIndex
 from bigsubspace.core.rules.protocol import Limit, Verdicts
@@ -57,11 +58,8 @@ class VotingRule:
         """
         scores, shares = self._members(features) / -2, self.posteriors(features)
         shares[np.arange(len(shares)), shares.argmax(axis=1)] = np.inf
-        size = np.where(np.isfinite(scores), -scores, 0).max(axis=1, keepdims=True)
-        just_above = 1e-9 * np.where(size > 0, size, 1)
         for share in np.unique(shares[shares > 0]):
-            beaten = np.where(shares < share, scores, -np.inf).max(axis=1, keepdims=True)
-            np.maximum(scores, beaten + just_above, out=scores, where=shares == share)
+            raise_above_rest(scores, shares == share, shares < share)
         return scores
 
     def distances(self, features: np.ndarray) -> np.ndarray:

@@ -1,0 +1,129 @@
+"""One temperature and the spread of one distance, from images that the rule was not fitted to.
+
+Both come from a sample of those images, which merges in bounded space and does not depend on
+the partitions. Up to `SAMPLED_IMAGES`, it is all of them.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigsubspace.core.sampling import row_keys
+
+SAMPLED_IMAGES = 2**14
+# An image's classes are taken in order of score: so many one by one, and the rest in runs, each
+# longer than the last by this factor. A run stands for its classes by their mean score.
+SINGLE_CLASSES, RUN_GROWTH = 40, 1.2
+# The temperature is sought within a factor of e to this power of the scores' own spread.
+SEARCH_RANGE = 25
+
+
+@dataclass(frozen=True)
+class CalibrationSample:
+    """What calibration needs of some held-out images. Two samples are joined by ``+``.
+
+    Attributes
+    ----------
+    keys : tuple of ndarray
+        A random key for each image, in pieces. The sample is the images of lowest key.
+    values : tuple of ndarray
+        For each image its distance, then how far below the best score are that of its true class
+        and that of each run of classes.
+    n_classes : int
+    """
+
+    keys: tuple[np.ndarray, ...]
+    values: tuple[np.ndarray, ...]
+    n_classes: int
+
+    @classmethod
+    def of(
+        cls, scores: np.ndarray, distances: np.ndarray, truth: np.ndarray, rows: np.ndarray
+    ) -> "CalibrationSample":
+        """From a rule's `log_scores` and `distances`, and the images' class and row numbers.
+
+        An image is left out if the rule cannot give its class at all, as when a fold has no
+        training image of it. To that rule it is a stranger.
+        """
+        gaps = scores.max(axis=1, keepdims=True) - scores
+        own = gaps[np.arange(len(gaps)), truth]
+        starts, lengths = _runs(scores.shape[1])
+        runs = np.add.reduceat(np.sort(gaps, axis=1), starts, axis=1) / lengths
+        known = np.isfinite(own)
+        values = np.column_stack([distances, own, runs])[known]
+        return cls((row_keys(rows[known], seed=0),), (values,), scores.shape[1])
+
+    def __add__(self, other: "CalibrationSample") -> "CalibrationSample":
+        joined = replace(self, keys=self.keys + other.keys, values=self.values + other.values)
+        # Thinning only now and then keeps it cheap to add a few rows at a time.
+        return joined._thinned() if sum(map(len, joined.keys)) > 1.5 * SAMPLED_IMAGES else joined
+
+    def fit(self) -> "Calibration | None":
+        """The calibration, or None if the sample has no image."""
+        (values,) = self._thinned().values
+        if not len(values):
+            return None
+        temperature = _least_loss(values[:, 1], values[:, 2:], _runs(self.n_classes)[1])
+        return Calibration(temperature, np.sort(values[:, 0]))
+
+    def _thinned(self) -> "CalibrationSample":
+        keys, values = np.concatenate(self.keys), np.concatenate(self.values)
+        kept = np.argsort(keys, kind="stable")[:SAMPLED_IMAGES]
+        return replace(self, keys=(keys[kept],), values=(values[kept],))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What a model keeps of its calibration.
+
+    Attributes
+    ----------
+    temperature : float
+        What the log scores are divided by, before they are made probabilities.
+    distances : ndarray
+        Of the sampled images from their nearest class, ascending.
+    """
+
+    temperature: float
+    distances: np.ndarray
+
+    def novelty(self, distances: np.ndarray) -> np.ndarray:
+        """The share of the calibration images that lie nearer than each of these distances."""
+        return np.searchsorted(self.distances, distances) / len(self.distances)
+
+
+def _runs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first rank and the length of each run of classes."""
+    starts, length = [0], 1.0
+    while starts[-1] < n_classes:
+        length *= RUN_GROWTH if len(starts) > SINGLE_CLASSES else 1
+        starts.append(min(starts[-1] + int(length), n_classes))
+    return np.array(starts[:-1]), np.diff(starts)
+
+
+def _least_loss(own: np.ndarray, runs: np.ndarray, lengths: np.ndarray) -> float:
+    """The temperature of least log loss, from each image's gaps below its best score.
+
+    The loss is convex in 1 / temperature, and least where the gap that the probabilities lead one
+    to expect is, on average, the gap of the true class.
+    """
+    from scipy.optimize import brentq
+
+    possible = np.isfinite(runs)
+    weights, gaps = possible * lengths, np.where(possible, runs, 0)
+    if not gaps.any():
+        return 1.0
+    # With no mistake the loss falls for ever, toward certainty. So by Laplace's rule of
+    # succession, the runner-up is taken to be right once in n + 2 times.
+    observed = own.mean() or gaps[:, 1].mean() / (len(own) + 2)
+    spread = np.median(gaps[gaps > 0])
+
+    def excess(log_ratio: float) -> float:
+        odds = weights * np.exp(gaps / -(spread * np.exp(log_ratio)))
+        return (np.vecdot(odds, gaps) / odds.sum(axis=1)).mean() - observed
+
+    if excess(SEARCH_RANGE) <= 0:  # The scores are no better than chance.
+        return float(spread * np.exp(SEARCH_RANGE))
+    if excess(-SEARCH_RANGE) >= 0:
+        return float(spread * np.exp(-SEARCH_RANGE))
+    return float(spread * np.exp(brentq(excess, -SEARCH_RANGE, SEARCH_RANGE, xtol=1e-9)))
