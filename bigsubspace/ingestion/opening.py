@@ -17,10 +17,9 @@ from bigsubspace.ingestion.labelling.columns import Columns
 from bigsubspace.ingestion.labelling.label_tables import read_table
 from bigsubspace.ingestion.preparation.image_rows import ImageRows
 from bigsubspace.ingestion.stacks.stack_rows import FlatArray, StackRows, is_flat_array
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.locations import ZARR_DOCUMENTS, Location
 
 _HEAD_BYTES = 512
-_ZARR_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
 _ARCHIVE_ENDING = re.compile(r"(\.tar)?\.\w+$")
 
 
@@ -107,7 +106,7 @@ def open_source(
     if info is None:
         raise InputError(f"There is nothing at {location}. Check the path.")
     if info["type"] == "directory":
-        if any((location / name).info() for name in _ZARR_DOCUMENTS):
+        if any((location / name).info() for name in ZARR_DOCUMENTS):
             return _zarr_source(location, selection)
         folder = Folder(location)
         inside = f"{output.url}/".removeprefix(f"{location.url}/") if output else "/"

@@ -99,7 +99,7 @@ class ShardedArray(StoredArray):
     def open(cls, root: Location, manifest: Manifest, name: str) -> "ShardedArray":
         """The array as the manifest describes it. Reads nothing."""
         layout = Layout.from_metadata(manifest.arrays[name])
-        return cls(root, name, layout, manifest.origin, manifest.identity)
+        return cls(root / manifest.folder, name, layout, manifest.origin, manifest.identity)
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.shape} {self.dtype} in {self.location}>"

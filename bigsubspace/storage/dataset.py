@@ -112,7 +112,8 @@ def verify(url: Url, storage_options: Mapping[str, Any] | None = None) -> int:
     shards = [(array, shard) for array in arrays for shard in array.layout.shards]
     with ThreadPoolExecutor(_VERIFYING_THREADS) as pool:
         found = list(pool.map(lambda pair: _shard_fault(*pair), shards))
-    found += [_metadata_fault(location / name, m) for name, m in manifest.arrays.items()]
+    folder = location / manifest.folder
+    found += [_metadata_fault(folder / name, m) for name, m in manifest.arrays.items()]
     if faults := list(dict.fromkeys(filter(None, found))):
         more = len(faults) - _FAULTS_SHOWN
         raise StoreError("\n".join(faults[:_FAULTS_SHOWN] + [f"And {more} more."] * (more > 0)))

@@ -10,8 +10,9 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from bigsubspace.errors import BigsubspaceError, StoreError
 from bigsubspace.storage.arrays import ShardedArray, StoredArray, unseen
-from bigsubspace.storage.locations import Location, redact, retried
+from bigsubspace.storage.locations import AccessDeniedError, Location, redact, retried
 from bigsubspace.storage.manifest import AlteredManifestError, Manifest, read_mark
+from bigsubspace.storage.zarr_store import LocationStore
 
 _BLOSC_LENGTH = slice(12, 16)
 
@@ -19,7 +20,7 @@ _BLOSC_LENGTH = slice(12, 16)
 def wrap(array: zarr.Array, sparse: bool) -> StoredArray:
     """The checked reader for an open array, ours or not."""
     location = _location_of(array)
-    if location is not None and read_mark(location.parent) is not None:
+    if location is not None and _is_our_store(location.parent):
         try:
             manifest = Manifest.read(location.parent)
         except AlteredManifestError:  # A copy made by xarray, which keeps our attributes.
@@ -35,8 +36,17 @@ def wrap(array: zarr.Array, sparse: bool) -> StoredArray:
     return ForeignArray(array, sparse)
 
 
+def _is_our_store(folder: Location) -> bool:
+    try:
+        return read_mark(folder) is not None
+    except AccessDeniedError:  # A user may be allowed the array and nothing above it.
+        return False
+
+
 def _location_of(array: zarr.Array) -> Location | None:
     store = array.store
+    if isinstance(store, LocationStore):
+        return store.location / array.path
     if isinstance(store, LocalStore):
         return Location.of(store.root / array.path)
     if isinstance(store, FsspecStore):
@@ -65,6 +75,8 @@ class ForeignArray(StoredArray):
         self.identity = None
         self.location = redact(str(_location_of(array) or array.store_path))
         self._store, self._path, self._metadata = store, array.path, array.metadata
+        if (location := _location_of(array)) and location.protocol in ("http", "https", "s3"):
+            self._store, self._path = LocationStore(location), ""  # So no outage reads as damage.
         self._extent = array.shards or array.chunks
         last_codec = array.compressors[-1] if array.compressors and not array.shards else None
         self._blosc = type(last_codec).__name__.startswith("Blosc")

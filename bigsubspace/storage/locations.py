@@ -5,29 +5,35 @@ import io
 import os
 import posixpath
 import re
-import secrets
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, TypeAlias, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from bigsubspace.errors import BigsubspaceError, InputError, StoreError
+from bigsubspace.storage import local_files
+from bigsubspace.storage.remote_file import RemoteFile
 
 T = TypeVar("T")
 Url: TypeAlias = "str | os.PathLike[str] | Location"
 
-PARTIAL_SUFFIX = ".partial"
+ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
 RETRY_PAUSES = (0.1, 0.5, 2.0)
 _FETCH_BYTES = 4 << 20
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
 _LASTING_ERRNOS = {errno.EACCES, errno.EEXIST, errno.EINVAL, errno.ENOSPC, errno.EROFS}
+_READ_ONLY_PROTOCOLS = ("http", "https", "ftp")
+
+
+class AccessDeniedError(StoreError):
+    """The storage does not let this user do that."""
 
 
 def redact(text: str) -> str:
@@ -51,16 +57,33 @@ def retried(action: Callable[[], T], what: str) -> T:
             pause = None if lasting else next(pauses, None)
             if pause is None:
                 # Not chained: the original message may quote a signed URL.
-                raise StoreError(
-                    f"Cannot {what}: {type(error).__name__}: {redact(str(error))}. "
+                code_name = _service_code(error) or type(error).__name__
+                raise (AccessDeniedError if _is_denial(error) else StoreError)(
+                    f"Cannot {what}: {code_name}: {redact(str(error)).rstrip('.')}. "
                     "Check the path, the permissions and the connection."
                 ) from None
             time.sleep(pause)
 
 
+def _is_denial(error: Exception) -> bool:
+    return isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+
+
+def _service_code(error: Exception) -> str | None:
+    """S3's own name for a failure. s3fs turns dozens of them into one errno."""
+    match getattr(error.__cause__, "response", None):
+        case {"Error": {"Code": str(code)}}:
+            return code
+    return None
+
+
 @dataclass(frozen=True, repr=False)
 class Location:
-    """An absolute path or URL. `str` of it holds no secret."""
+    """An absolute path or URL. `str` of it holds no secret.
+
+    A path has forward slashes on every platform. The query of a web address, which may be a
+    signature, is kept by the locations above and below it.
+    """
 
     url: str
     options: Mapping[str, Any] = field(default_factory=dict, compare=False)
@@ -75,16 +98,19 @@ class Location:
                 f"A path or URL is needed, not a {type(url).__name__}. Check the order."
             )
         text = os.fspath(url)
-        if lone := re.match(r"(\w\w+):/(?!/)", text):
+        if lone := re.match(r"(\w\w+):[/\\](?!/)", text):
             raise InputError(
-                f"{redact(text.replace(':/', '://', 1))} needs both slashes after "
+                f"{redact(f'{lone[1]}://{text[lone.end() :]}')} needs both slashes after "
                 f"{lone[1]}:, and must be given as text, since pathlib drops one."
             )
         if not text:
             raise InputError("The path is empty. Give a file, a folder or a URL.")
         text = text.removeprefix("file://")
-        absolute = text.rstrip("/") if "://" in text else os.path.abspath(make_path_posix(text))
-        return cls(absolute, dict(storage_options or {}))
+        if not re.search(r"\w\w://", text):  # One letter is a Windows drive.
+            absolute = os.path.abspath(make_path_posix(text)).replace(os.path.sep, "/")
+            return cls(absolute, dict(storage_options or {}))
+        given = cls(text, dict(storage_options or {}))
+        return given._with_path(given._path.rstrip("/"))
 
     def __str__(self) -> str:
         return redact(self.url)
@@ -92,22 +118,47 @@ class Location:
     __repr__ = __str__
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.url}/{name}", self.options)
+        if not name:
+            return self
+        return self._with_path(
+            f"{self._path.removesuffix('/')}/{quote(name) if self.is_web else name}"
+        )
+
+    @property
+    def _path(self) -> str:
+        return self.url.partition("?")[0] if self.is_web else self.url
+
+    def _with_path(self, path: str) -> "Location":
+        return Location(path + self.url.removeprefix(self._path), self.options)
 
     @property
     def name(self) -> str:
         """The last part of the path, without a query."""
-        return posixpath.basename(str(self))
+        name = posixpath.basename(str(self))
+        return unquote(name) if self.is_web else name
 
     @property
     def parent(self) -> "Location":
-        """The folder above, with the same options."""
-        return Location(posixpath.dirname(self.url), self.options)
+        """The folder above, with the same options. A disk, bucket or host is its own parent."""
+        if self.is_local:
+            return self._with_path(os.path.dirname(self.url))
+        above = posixpath.dirname(self._path)
+        return self._with_path(above) if "://" in above else self
+
+    @property
+    def protocol(self) -> str | None:
+        """Such as "s3". None for a plain path."""
+        return None if self.is_local else self.url.partition("://")[0].lower()
 
     @property
     def is_local(self) -> bool:
         """Whether this is a plain path."""
         return "://" not in self.url
+
+    @property
+    def is_web(self) -> bool:
+        """Whether this is read over HTTP."""
+        return self.protocol in ("http", "https")
 
     @property
     def service(self) -> str | None:
@@ -122,24 +173,30 @@ class Location:
         """The file system, and the path in it."""
         if self.is_local:
             return LocalFileSystem(), self.url
+        if self.is_web:
+            from bigsubspace.storage.web import WebFileSystem  # aiohttp is slow to import.
+
+            return WebFileSystem(self.url.partition("?")[2], **self.options), self._path
         try:
             return fsspec.core.url_to_fs(self.url, **self.options)
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot use {self}: {redact(str(error))}") from None
 
-    def _call(self, verb: str, action: Callable[[Any, str], T]) -> T:
+    def _call(self, verb: str, action: Callable[[fsspec.AbstractFileSystem, str], T]) -> T:
         fs, path = self.resolve()
         fs.invalidate_cache()  # Other processes write here too.
         return retried(lambda: action(fs, path), f"{verb} {self}")
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes | None:
         """The bytes in a range, fewer if the file ends early, or None if there is no file."""
+        # Or s3fs would first send HEAD, whose answer has no room for the cause of a failure.
+        options = {"max_concurrency": 1} if self.protocol == "s3" else {}
 
-        def fetch(fs: Any, path: str) -> bytes:
+        def fetch(fs: fsspec.AbstractFileSystem, path: str) -> bytes:
             try:
-                return fs.cat_file(path, start=start, end=stop)
+                return fs.cat_file(path, start=start, end=stop, **options)
             except OSError as error:
-                if start is not None and error.errno == errno.EINVAL:  # S3: range past the end.
+                if _service_code(error) in ("InvalidRange", "416"):  # It starts past the end.
                     return b""
                 raise
 
@@ -151,21 +208,38 @@ class Location:
     def info(self) -> dict[str, Any] | None:
         """What the file system knows of this path, or None if nothing is there."""
         try:
-            return self._call("look up", lambda fs, path: fs.info(path))
+            return self._call("look up", self._look_up)
         except _ABSENT:
             return None
+
+    def _look_up(self, fs: fsspec.AbstractFileSystem, path: str) -> dict[str, Any]:
+        try:
+            return fs.info(path)
+        except Exception as error:
+            # A server may know, or allow, the files of a store and not its folder.
+            is_hidden = _is_denial(error) or (self.is_web and isinstance(error, FileNotFoundError))
+            if is_hidden and any(_is_visible(fs, f"{path}/{name}") for name in ZARR_DOCUMENTS):
+                return {"name": path, "type": "directory", "size": 0}
+            if (_service_code(error) or "").isdecimal():  # A bare status. GET gives the cause.
+                with suppress(*_ABSENT):
+                    fs.cat_file(path, start=0, end=1)
+            raise
 
     def is_folder(self) -> bool:
         """Whether a folder, or a prefix in an object store, is there."""
         return (self.info() or {}).get("type") == "directory"
 
     def children(self) -> list[str]:
-        """The names in this folder; none if there is no folder."""
-        try:
-            paths = self._call("list", lambda fs, path: set(fs.ls(path, detail=False)) - {path})
-        except _ABSENT:
-            return []
-        return sorted(filter(None, map(posixpath.basename, paths)))
+        """The names in this folder; none if there is no folder, or a web server has no index."""
+
+        def names(fs: fsspec.AbstractFileSystem, path: str) -> Iterable[str]:
+            if self.is_web:
+                return fs.names_in(path)
+            return map(posixpath.basename, set(fs.ls(path, detail=False)) - {path})
+
+        with suppress(*_ABSENT, *([AccessDeniedError] if self.is_web else [])):
+            return sorted(set(self._call("list", names)) - {"", ".", ".."})
+        return []
 
     def open(self) -> IO[bytes]:
         """The file, to read and seek in. Each fetch from a remote one is retried."""
@@ -176,78 +250,85 @@ class Location:
             return self._call("read", lambda fs, path: open(path, "rb"))
         if info["size"] is None:
             raise InputError(f"The server does not give the size of {self}. Download it first.")
-        return io.BufferedReader(_RemoteFile(self, info["size"]), _FETCH_BYTES)
+        return io.BufferedReader(RemoteFile(self, info["size"]), _FETCH_BYTES)
+
+    def check_writable(self) -> None:
+        """Refuse a protocol that cannot replace a file in one step."""
+        if self.protocol in _READ_ONLY_PROTOCOLS:
+            raise InputError(
+                f"Cannot write {self}: {self.protocol} is for reading only. Write to a disk or an "
+                "object store, and upload the output from there."
+            )
 
     def write(self, content: bytes) -> None:
         """Replace the file in one step."""
-        with self._writing():
-            self._call("write", lambda fs, path: self._put(fs, path, content))
 
-    def _put(self, fs: Any, path: str, content: bytes) -> None:
-        if self.is_local:
-            with self._renamed_into_place() as file:
-                file.write(content)
-        else:
-            fs.pipe_file(path, content)
+        def put(fs: fsspec.AbstractFileSystem, path: str) -> None:
+            if self.is_local:
+                with local_files.renamed_into_place(Path(path)) as file:
+                    file.write(content)
+            else:
+                fs.pipe_file(path, content)
+
+        self._change("write", put)
 
     @contextmanager
     def creating(self) -> Iterator[IO[bytes]]:
         """A file to write, which takes this name only when the block ends without error."""
         if self.is_local:
-            with self._renamed_into_place() as file:
+            with local_files.renamed_into_place(Path(self.url)) as file:
                 yield file
             return
-        with tempfile.NamedTemporaryFile() as spool:
-            yield spool
-            spool.flush()
-            with self._writing():
-                self._call("write", lambda fs, path: fs.put_file(spool.name, path))
+        with tempfile.TemporaryDirectory() as folder:
+            spool = Path(folder, "spool")
+            with spool.open("wb") as file:
+                yield file
+            self._change("write", lambda fs, path: fs.put_file(str(spool), path))
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def copy_from(self, source: "Location") -> None:
+        """Make this file a copy of one in the same storage. Azure may finish that later."""
+
+        def copy(fs: fsspec.AbstractFileSystem, path: str) -> None:
+            if self.is_local:
+                local_files.link_or_copy(Path(source.url), Path(path))
+            else:
+                fs.cp_file(source.resolve()[1], path)
+
+        self._change(f"copy {source} to", copy)
+
+    def _change(self, verb: str, action: Callable[[fsspec.AbstractFileSystem, str], None]) -> None:
+        self.check_writable()
         try:
-            yield
+            self._call(verb, action)
         except _ABSENT as error:
             raise InputError(
-                f"Cannot write {self}: {redact(str(error))}. Check the folder or bucket."
+                f"Cannot {verb} {self}: {redact(str(error))}. Check the folder or bucket."
             ) from None
-
-    @contextmanager
-    def _renamed_into_place(self) -> Iterator[IO[bytes]]:
-        target = Path(self.url)
-        partial = target.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch()
-        except OSError as error:
-            raise InputError(f"Cannot write {self}: {error.strerror}. Check the folder.") from None
-        try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())  # Or a power cut could leave the name without the content.
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
 
     def remove(self) -> None:
         """Delete this file or folder, if it is there."""
-        with suppress(*_ABSENT):
-            self._call("delete", lambda fs, path: fs.rm(self._literal(path), recursive=True))
 
-    def move_to(self, target: "Location") -> None:
-        """Rename this folder. An object store copies it on the server."""
-        destination = target.resolve()[1]
-        if self.is_local:
-            self._call("move", lambda fs, path: os.rename(path, destination))
-            return
-        for file in self.files():
-            copy = f"{destination}/{file}"
-            (self / file)._call("copy", lambda fs, path, copy=copy: fs.cp_file(path, copy))  # type: ignore[misc]
-        self.remove()
+        def delete(fs: fsspec.AbstractFileSystem, path: str) -> None:
+            if self.is_local:
+                fs.rm(path, recursive=True)
+                return
+            # A remote `rm` would take `run[1]` for a pattern.
+            fs.rm(re.sub(r"([*?\[])", r"[\1]", path), recursive=True)
+            # s3fs deletes in bulk, and drops the errors of single keys. Alone, each is raised.
+            fs.invalidate_cache()
+            for left in fs.find(path):
+                fs.rm_file(left)
+
+        with suppress(*_ABSENT):
+            self._call("delete", delete)
 
     def files(self) -> dict[str, dict[str, Any]]:
         """What is known of every file below this folder, by relative path."""
+        if self.is_web:
+            raise InputError(
+                f"A web server does not tell which files lie below {self}, nor when they change. "
+                "Download the folder, or give the address of an archive of it."
+            )
         root = self.resolve()[1].rstrip("/")
         found = self._call("list", lambda fs, path: fs.find(path, detail=True))
         return {
@@ -256,40 +337,11 @@ class Location:
             if path.startswith(f"{root}/") and not path.endswith("/")
         }
 
-    def _literal(self, path: str) -> str:
-        """`path` as a remote `rm` must see it, which would take `run[1]` for a pattern."""
-        return path if self.is_local else re.sub(r"([*?\[])", r"[\1]", path)
 
-
-class _RemoteFile(io.RawIOBase):
-    """Reads through `Location.read`, so that a network fault is never taken for a damaged file."""
-
-    def __init__(self, location: Location, size: int) -> None:
-        self.location, self.size, self.position = location, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self.position, self.size)[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, "seek before the start of the file")
-        self.position = position
-        return position
-
-    def readall(self) -> bytes:
-        return self.read(max(0, self.size - self.position)) or b""
-
-    def readinto(self, buffer: Any) -> int:
-        count = max(0, min(len(buffer), self.size - self.position))
-        content = self.location.read(self.position, self.position + count) if count else b""
-        if content is None or len(content) != count:
-            raise StoreError(
-                f"{self.location} has changed while it was read, or its server cannot send part "
-                "of a file. Download it first."
-            )
-        buffer[:count] = content
-        self.position += count
-        return count
+def _is_visible(fs: fsspec.AbstractFileSystem, path: str) -> bool:
+    try:
+        return bool(fs.info(path))
+    except Exception as error:
+        if isinstance(error, _ABSENT) or _is_denial(error):
+            return False
+        raise

@@ -5,7 +5,7 @@ in one step.
 """
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import google_crc32c
@@ -16,6 +16,8 @@ from bigsubspace.storage.locations import Location
 FORMAT_VERSION = 1
 DOCUMENT = "zarr.json"
 MARK = "bigsubspace"
+# The folder, inside a store, that holds the work of an unfinished write.
+PENDING = ".pending"
 
 
 class AlteredManifestError(StoreError):
@@ -28,6 +30,7 @@ class Manifest:
 
     `identity` is renewed by every write. `origin` is kept by an append, and stamps the shards.
     `job` names the checkpointed run that wrote it, if one did. `content` belongs to the `kind`.
+    `folder` is where in the store the arrays lie: at its top, except during a swap.
     """
 
     kind: str
@@ -37,6 +40,7 @@ class Manifest:
     content: Any = None
     job: str | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
+    folder: str = ""
 
     def write(self, location: Location) -> None:
         """Mark the output complete, in one step."""
@@ -70,6 +74,8 @@ class Manifest:
                 f"{location} has a newer format (version {version}) than this bigsubspace reads "
                 f"(version {FORMAT_VERSION}). Upgrade bigsubspace."
             )
+        if mark.get("replacement"):
+            return replace(cls.read(location / PENDING, kind), folder=PENDING)
         if mark.get("complete") is False:
             raise StoreError(
                 f"{location} is incomplete: its write was interrupted, or is still running. "
@@ -85,13 +91,30 @@ class Manifest:
             raise InputError(f"{location} holds a {mark['kind']}, where a {kind} is needed.")
         arrays = {name: arrays[name] for name in mark["members"]}
         fields = (mark["kind"], mark["identity"], mark["origin"])
-        return cls(*fields, arrays, mark["content"], mark["job"])
+        others = {key: value for key, value in document["attributes"].items() if key != MARK}
+        return cls(*fields, arrays, mark["content"], mark["job"], others)
 
 
-def mark_incomplete(location: Location, kind: str, members: list[str]) -> None:
-    """Declare the folder ours and unfit to read. `members` are ours to delete."""
+def mark_incomplete(
+    location: Location, kind: str, members: list[str], replacement: str | None = None
+) -> None:
+    """Declare the folder ours, and its arrays unfit to read. `members` are ours to delete.
+
+    `replacement` is the identity of a whole store in `PENDING`, which is read in their place.
+    """
     mark = {"kind": kind, "format_version": FORMAT_VERSION, "complete": False, "members": members}
-    _write_group(location, {MARK: mark})
+    _write_group(location, {MARK: mark | ({"replacement": replacement} if replacement else {})})
+
+
+def members_of(mark: dict[str, Any]) -> list[str]:
+    """The arrays that an unchecked mark names, without any name that leads out of the store."""
+    return [name for name in mark.get("members", []) if is_member_name(name)]
+
+
+def is_member_name(name: str) -> bool:
+    """Whether Zarr allows this name for an array, and it stays inside the store."""
+    reserved = name == DOCUMENT or name.startswith((".", "__"))
+    return bool(name) and not reserved and not any(part in name for part in ("/", "\\", "::", "\0"))
 
 
 def read_mark(location: Location) -> dict[str, Any] | None:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from bigsubspace.errors import OutputExistsError
-from bigsubspace.storage.locations import PARTIAL_SUFFIX, Location, Url
-from bigsubspace.storage.manifest import read_mark
+from bigsubspace.errors import InputError, OutputExistsError
+from bigsubspace.storage.local_files import PARTIAL_SUFFIX, check_folder_of
+from bigsubspace.storage.locations import AccessDeniedError, Location, Url
+from bigsubspace.storage.manifest import DOCUMENT, PENDING, members_of, read_mark
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,13 +30,14 @@ def check_output(url: Url, force: bool, kind: str | None = None) -> None:
         "file", or the kind of store to be written. If given, nothing of another kind is replaced.
     """
     location = Location.of(url)
+    _check_place(location)
     info = location.info()
     if info is None:
         return
     if info["type"] != "directory":
         found = "file"
     elif mark := read_mark(location):
-        if mark.get("complete") is False and kind != "file":
+        if mark.get("complete") is False and not mark.get("replacement") and kind != "file":
             return
         found = mark["kind"]
     elif kind == "file" or not all(name.endswith(PARTIAL_SUFFIX) for name in location.children()):
@@ -54,6 +57,27 @@ def check_output(url: Url, force: bool, kind: str | None = None) -> None:
             f"{location} already exists. Choose another name, or replace it with --force "
             "(force=True in Python)."
         )
+
+
+def _check_place(location: Location) -> None:
+    """Refuse a place that cannot be written, or that belongs to a store of ours."""
+    location.check_writable()
+    inner = location
+    if location.is_local:
+        check_folder_of(Path(location.url))
+        inner = Location.of(Path(location.url).resolve())
+    with suppress(AccessDeniedError):  # A user may be allowed their own folder and none above it.
+        while (outer := inner.parent) != inner:
+            could_be_ours = inner.name in (DOCUMENT, PENDING) or (inner / DOCUMENT).info()
+            mark = read_mark(outer) if could_be_ours else None
+            if mark and inner.name in (DOCUMENT, PENDING, *members_of(mark)):
+                raise InputError(
+                    f"{location} would be among the files of the {mark['kind']} {outer}. "
+                    "Choose a place outside it."
+                )
+            inner = outer
+        if inner.protocol == "s3" and inner.info() is None:
+            raise InputError(f"There is no bucket {inner}. Check the name, or create it.")
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """A store while it is being written.
 
 A new store is marked incomplete, filled in place, and marked complete. A replacement is built in
-`.pending` inside the old store, which stays whole and readable until the new one is ready. An
-append adds shards past the old rows, which the old manifest does not mention.
+`.pending` inside the old store, which stays whole and readable until the new one is ready to
+swap in. An append adds shards past the old rows, which the old manifest does not mention.
 """
 
 import json
@@ -17,12 +17,21 @@ import numpy as np
 
 from bigsubspace.errors import BigsubspaceError, InputError, StoreError
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.locations import PARTIAL_SUFFIX, Location
-from bigsubspace.storage.manifest import DOCUMENT, Manifest, mark_incomplete, read_mark
+from bigsubspace.storage.local_files import PARTIAL_SUFFIX
+from bigsubspace.storage.locations import Location
+from bigsubspace.storage.manifest import (
+    DOCUMENT,
+    PENDING,
+    Manifest,
+    is_member_name,
+    mark_incomplete,
+    members_of,
+    read_mark,
+)
 from bigsubspace.storage.publish import check_output
 from bigsubspace.storage.shards import Layout, stamp_of
+from bigsubspace.storage.swap import finish_swap, rehearse_swap, remove_array
 
-PENDING = ".pending"
 _CLAIM = f"{PENDING}/claim.json"
 
 
@@ -97,7 +106,9 @@ class Draft:
     ) -> None:
         if base is None:
             check_output(location, force, kind)
-        self.location, self.kind, self.base, self.job = location, kind, base, job
+        finish_swap(location)
+        self.location, self.kind, self.job = location, kind, job
+        self.base = replace(base, folder="") if base else None
         mark = read_mark(location) or {"complete": False}
         if base and mark.get("identity") != base.identity:
             raise StoreError(
@@ -105,7 +116,7 @@ class Draft:
                 "was added. Run the append again."
             )
         self._fresh = mark.get("complete") is False
-        self._old_members = [name for name in mark.get("members", []) if is_member_name(name)]
+        self._old_members = members_of(mark)
         self._folder = location if self._fresh or base else location / PENDING
         self._writers: dict[str, ArrayWriter] = {}
         self._metadata: dict[str, dict[str, Any]] = {}
@@ -119,12 +130,15 @@ class Draft:
     def __enter__(self) -> "Draft":
         if self._resumed:
             return self
-        (self.location / PENDING).remove()
+        self._clear_pending()
         if self._fresh:
             mark_incomplete(self.location, self.kind, self._old_members)
         (self.location / _CLAIM).write(json.dumps({**self._claim, "token": self.token}).encode())
         if self._fresh:
-            self._remove(self._old_members)
+            for name in self._old_members:
+                remove_array(self.location / name)
+        elif self.base is None:
+            rehearse_swap(self.location)
         return self
 
     def __exit__(
@@ -168,18 +182,25 @@ class Draft:
         for writer in self._writers.values():
             self._check_written(writer.array)
         self._committing = True
-        if self._folder != self.location:
-            mark_incomplete(self.location, self.kind, [*self._old_members, *self._writers])
-            self._remove(self._old_members)
-            for name, writer in self._writers.items():
-                if writer.spans:
-                    (self._folder / name).move_to(self.location / name)
         for name, metadata in self._metadata.items():
-            (self.location / name / DOCUMENT).write(json.dumps(metadata).encode())
+            (self._folder / name / DOCUMENT).write(json.dumps(metadata).encode())
         Manifest(
             self.kind, self.token, self.origin, self._metadata, content, self.job, attributes or {}
-        ).write(self.location)
-        (self.location / PENDING).remove()
+        ).write(self._folder)
+        if self._folder == self.location:
+            self._clear_pending()
+        else:
+            members = list(dict.fromkeys([*self._old_members, *self._writers]))
+            mark_incomplete(self.location, self.kind, members, replacement=self.token)
+            finish_swap(self.location)
+
+    def _clear_pending(self) -> None:
+        try:
+            (self.location / PENDING).remove()
+        except StoreError:
+            # A claim holds no data, so a bucket that forbids deletion can still take new rows.
+            if any(f"{PENDING}/{name}" != _CLAIM for name in (self.location / PENDING).children()):
+                raise
 
     def _writer(self, folder: Location, name: str, layout: Layout, kept: int) -> ArrayWriter:
         array = ShardedArray(folder, name, layout, self.origin, self.token)
@@ -203,24 +224,15 @@ class Draft:
     def _abandon(self) -> None:
         if _read_claim(self.location).get("token") != self.token:
             return
-        self._remove([PENDING])
+        self._clear_pending()
         if self._fresh:
-            self._remove(list(self._writers))
+            for name in self._writers:
+                remove_array(self.location / name)
             # A task that outlives the failed one may yet add a shard, so the mark must stay.
             if all(len(writer.spans) < 2 for writer in self._writers.values()):
-                self._remove([DOCUMENT])
+                (self.location / DOCUMENT).remove()
                 if self.location.is_local:
                     Path(self.location.url).rmdir()
-
-    def _remove(self, names: list[str]) -> None:
-        for name in names:
-            (self.location / name).remove()
-
-
-def is_member_name(name: str) -> bool:
-    """Whether Zarr allows this name for an array, and it stays inside the store."""
-    reserved = name == DOCUMENT or name.startswith((".", "__"))
-    return bool(name) and not reserved and not any(part in name for part in ("/", "\\", "::", "\0"))
 
 
 def _read_claim(store: Location) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import shutil
+import threading
 
 import dask.array as da
 import numpy as np
@@ -77,18 +78,19 @@ def test_a_kill_at_any_step_leaves_whole_data_or_a_refusal(tmp_path, monkeypatch
     store, options = tmp_path / "d", {} if how == "new" else {how: True}
     if how != "new":
         bs.write_dataset(store, OLD, label=["old"] * 200)
-    moments, numbers = [], itertools.count()
+    moments, numbers, one_at_a_time = [], itertools.count(), threading.RLock()
 
     def photographed(change):
         def step(*arguments):
-            if store.exists():
-                moments.append(shutil.copytree(store, tmp_path / str(next(numbers))))
-            return change(*arguments)
+            with one_at_a_time:
+                if store.exists():
+                    moments.append(shutil.copytree(store, tmp_path / str(next(numbers))))
+                return change(*arguments)
 
         return step
 
     with monkeypatch.context() as patch:
-        for name in ("write", "remove", "move_to"):
+        for name in ("write", "remove", "copy_from"):
             patch.setattr(Location, name, photographed(getattr(Location, name)))
         final = bs.write_dataset(store, NEW, label=["new"] * 200, **options).load()
 
@@ -103,9 +105,10 @@ def test_a_kill_at_any_step_leaves_whole_data_or_a_refusal(tmp_path, monkeypatch
             if states[-1] == "old":
                 np.testing.assert_array_equal(found.images, OLD)
                 assert set(found.label.values) == {"old"}
-        if states[-1] != "new":
+        if states[-1] != "new" or how == "force":
             assert bs.write_dataset(moment, NEW, label=["new"] * 200, **options).equals(final)
-    expected = {"new": ["incomplete"], "force": ["old", "incomplete"], "append": ["old"]}[how]
+            assert not (moment / ".pending").exists()
+    expected = {"new": ["incomplete"], "force": ["old"], "append": ["old"]}[how]
     assert [state for state, _ in itertools.groupby(states)] == [*expected, "new"]
 
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import zarr
 
-from bigsubspace.errors import InputError
+from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion.stacks.stack_rows import StackRows
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.locations import Location, redact
 from bigsubspace.storage.values import storable
+from bigsubspace.storage.zarr_store import LocationStore
 
 
 def open_stack(
@@ -20,7 +21,9 @@ def open_stack(
 ) -> tuple[StackRows, dict[str, np.ndarray], dict[str, Any]]:
     """The images, the columns that lie beside them, and the attributes of their array."""
     try:
-        root = zarr.open(location.url, mode="r", storage_options=dict(location.options) or None)
+        root = zarr.open(location.url if location.is_local else LocationStore(location), mode="r")
+    except StoreError:
+        raise
     except (ValueError, KeyError, TypeError, OSError) as error:
         raise InputError(f"Cannot open {location} as Zarr: {redact(str(error))}") from None
     if isinstance(root, zarr.Array):

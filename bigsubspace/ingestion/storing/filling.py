@@ -10,8 +10,9 @@ from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
 from bigsubspace.ingestion.storing.targets import declare
 from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.manifest import PENDING
 from bigsubspace.storage.shards import Layout
-from bigsubspace.storage.transaction import PENDING, ArrayWriter, Draft
+from bigsubspace.storage.transaction import ArrayWriter, Draft
 
 
 @dataclass(frozen=True)
