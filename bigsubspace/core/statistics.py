@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
 from bigsubspace.core.kernels.products import add_cross_product
 from bigsubspace.core.pixels import SINGLE, is_lopsided, reciprocal, tiles
@@ -19,24 +19,47 @@ def class_sums(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarra
     """The sum of the rows of each class, in the precision of the rows; exact for bytes."""
     if rows.dtype == np.uint8:
         sums = np.zeros((n_classes, rows.shape[1]))
-        for code, members in by_class(rows, codes):
-            for start in range(0, len(members), 257):  # 257 bytes fill 16 bits exactly.
-                sums[code] += members[start : start + 257].sum(axis=0, dtype=np.uint16)
+        add_byte_sums(sums, rows, codes)
         return sums
     if n_classes <= FEW_CLASSES:
         return (codes == np.arange(n_classes)[:, None]).astype(rows.dtype) @ rows
-    ones, columns = np.ones(len(rows), rows.dtype), np.arange(len(rows))
-    return csr_array((ones, (codes, columns)), shape=(n_classes, len(rows))) @ rows
+    ones, starts = np.ones(len(rows), rows.dtype), np.arange(len(rows) + 1)
+    return csc_array((ones, codes, starts), shape=(n_classes, len(rows))) @ rows
 
 
-def by_class(rows: np.ndarray, codes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each class that occurs, with its rows."""
-    if (codes[1:] < codes[:-1]).any():
-        order = np.argsort(codes, kind="stable")
-        rows, codes = rows[order], codes[order]
-    starts = [0, *(np.flatnonzero(codes[1:] != codes[:-1]) + 1).tolist()]
-    for start, stop in zip(starts, [*starts[1:], len(codes)], strict=True):
-        yield int(codes[start]), rows[start:stop]
+def add_byte_sums(sums: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> None:
+    """Add each 8-bit row to its class's row of `sums`, exactly."""
+    for classes, stack in class_stacks(rows, codes, rows.shape[1]):
+        for start in range(0, stack.shape[1], 257):  # 257 bytes fill 16 bits exactly.
+            sums[classes] += stack[:, start : start + 257].sum(axis=1, dtype=np.uint16)
+
+
+def class_stacks(
+    rows: np.ndarray, codes: np.ndarray, width: int
+) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+    """Some classes of one size at a time, and their rows, of shape (classes, size, features).
+
+    One NumPy call can then serve many small classes. They come in tiles, for a caller that makes
+    `width` values of each.
+    """
+    counts = np.bincount(codes)
+    if np.count_nonzero(counts) == 1:
+        yield slice(len(counts) - 1, len(counts)), rows[None]
+        return
+    order = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")
+    starts = counts.cumsum() - counts
+    for size in sorted(set(counts.tolist()) - {0}):
+        alike = np.flatnonzero(counts == size)
+        for tile in tiles(len(alike), max(width, size * rows.shape[1])):
+            classes = alike[tile]
+            yield _as_slice(classes), rows[order[starts[classes, None] + np.arange(size)]]
+
+
+def _as_slice(numbers: np.ndarray) -> np.ndarray | slice:
+    """Rising numbers as a slice if they have no gap, since that indexes without a copy."""
+    if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return slice(numbers[0], numbers[-1] + 1)
+    return numbers
 
 
 @dataclass
@@ -75,7 +98,7 @@ class Means:
         sizes = np.bincount(codes)
         present = np.flatnonzero(sizes)
         local, counts = (np.cumsum(sizes > 0) - 1)[codes], sizes[present]
-        self._absorb(present, counts, self._add_deviations(rows, codes, local, counts))
+        self._add_block(rows, present, local, counts)
 
     def can_spare(self, row: np.ndarray, code: int) -> bool:
         """Whether `without` would keep most of the digits of every variance."""
@@ -100,20 +123,29 @@ class Means:
         self._absorb(present, other.counts[present], other.means[present])
         return self
 
+    def _add_block(
+        self, rows: np.ndarray, present: np.ndarray, local: np.ndarray, counts: np.ndarray
+    ) -> None:
+        """Take in rows whose classes are ``present[local]``, with `counts` of each present."""
+        self._absorb(present, counts, class_sums(rows, local, len(counts)) / counts[:, None])
+
     def _absorb(self, present: np.ndarray, counts: np.ndarray, means: np.ndarray) -> None:
+        """Merge in the counts and means of some classes, with Chan's term for each."""
+        shifts, weights = self._move_means(present, counts, means)
+        if weights.any():
+            self._add_weighted(shifts, weights, present)
+
+    def _move_means(
+        self, present: np.ndarray, counts: np.ndarray, means: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Merge in counts and means. Returns the shift and weight of each class's term."""
+        classes = _as_slice(present)
         before = self.counts[present]
         share = counts * reciprocal(before + counts)
-        shift = means - self.means[present]
-        if before.any():
-            self._add_weighted(shift, before * share, present)
-        self.means[present] += shift * share[:, None]
-        self.counts[present] += counts
-
-    def _add_deviations(
-        self, rows: np.ndarray, codes: np.ndarray, local: np.ndarray, counts: np.ndarray
-    ) -> np.ndarray:
-        """Sum what is kept of the deviations from the block's class means, and return the means."""
-        return class_sums(rows, local, len(counts)) / counts[:, None]
+        shifts = means - self.means[classes]
+        self.means[classes] += shifts * share[:, None]
+        self.counts[classes] += counts
+        return shifts, before * share
 
     def _squares(self, code: int) -> np.ndarray | float:
         """The sums of squares that a row of this class is part of."""
@@ -142,13 +174,42 @@ def _centred(
 
 
 @dataclass
-class Scatter(Means):
+class _Spread(Means):
+    """Class means, and sums of products of the deviations from them."""
+
+    within: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def _add_block(
+        self, rows: np.ndarray, present: np.ndarray, local: np.ndarray, counts: np.ndarray
+    ) -> None:
+        means, deviations = _centred(rows, local, counts)
+        if len(present) <= FEW_CLASSES:
+            self._add_deviations(deviations, present[local])
+            self._absorb(present, counts, means)
+            return
+        # A class's m deviations sum to zero, so moving each by shift sqrt(weight / m) adds Chan's
+        # term to their products. With a few rows to a class, it would cost more than they do.
+        shifts, weights = self._move_means(present, counts, means)
+        shifts *= np.sqrt(weights / counts)[:, None]
+        for tile in tiles(*rows.shape):
+            deviations[tile] += shifts[local[tile]]
+        self._add_deviations(deviations, present[local])
+
+    def _add_deviations(self, deviations: np.ndarray, codes: np.ndarray) -> None:
+        """Add their products."""
+        raise NotImplementedError
+
+    def _add_sums(self, other: Self) -> None:
+        self.within += other.within
+
+
+@dataclass
+class Scatter(_Spread):
     """Class means and the within-class scatter Sw, and what single precision has cost it.
 
     `rounding` has, for each feature, the error to expect in its sum of squares.
     """
 
-    within: np.ndarray = field(default_factory=lambda: np.empty(0))
     rounding: np.ndarray | float = 0.0
 
     def __post_init__(self) -> None:
@@ -177,17 +238,13 @@ class Scatter(Means):
         rounding = (axes**2 * self.rounding).sum(axis=1)
         return replace(self, means=means, within=axes @ self.within @ axes.T, rounding=rounding)
 
-    def _add_deviations(
-        self, rows: np.ndarray, codes: np.ndarray, local: np.ndarray, counts: np.ndarray
-    ) -> np.ndarray:
-        means, deviations = _centred(rows, local, counts)
-        if rows.dtype == np.float32 and is_lopsided(deviations):
+    def _add_deviations(self, deviations: np.ndarray, codes: np.ndarray) -> None:
+        if deviations.dtype == np.float32 and is_lopsided(deviations):
             deviations = deviations.astype(float)
         before = self.within.diagonal().copy()
         add_cross_product(self.within, deviations)
         if deviations.dtype == np.float32:
             self.rounding = self.rounding + SINGLE * (self.within.diagonal() - before)
-        return means
 
     def _squares(self, code: int) -> np.ndarray:
         return self.within.diagonal()
@@ -196,36 +253,32 @@ class Scatter(Means):
         self.within += np.dot(shifts.T * weights, shifts)
 
     def _add_sums(self, other: Self) -> None:
-        self.within += other.within
+        super()._add_sums(other)
         self.rounding = self.rounding + other.rounding
 
 
 @dataclass
-class ClassScatters(Means):
+class ClassScatters(_Spread):
     """Class means and a scatter matrix for each class. Meant for rows already projected."""
-
-    within: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def __post_init__(self) -> None:
         if self.within.ndim == 1:
             self.within = np.zeros((*self.means.shape, self.means.shape[1]))
 
-    def _add_deviations(
-        self, rows: np.ndarray, codes: np.ndarray, local: np.ndarray, counts: np.ndarray
-    ) -> np.ndarray:
-        means, deviations = _centred(rows, local, counts)
-        for code, members in by_class(deviations, codes):
-            add_cross_product(self.within[code], members)
-        return means
+    def _add_deviations(self, deviations: np.ndarray, codes: np.ndarray) -> None:
+        rows = deviations.astype(float, copy=False)
+        for classes, stack in class_stacks(rows, codes, self.within[0].size):
+            # NumPy multiplies an array by itself as a triangle, which is slow for a few rows.
+            other = stack.copy() if stack.shape[1] < stack.shape[2] else stack
+            self.within[classes] += stack.mT @ other
 
     def _squares(self, code: int) -> np.ndarray:
         return self.within[code].diagonal()
 
     def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
-        self.within[codes] += (shifts * weights[:, None])[:, :, None] * shifts[:, None, :]
-
-    def _add_sums(self, other: Self) -> None:
-        self.within += other.within
+        weighted = shifts * weights[:, None]
+        for tile in tiles(len(codes), self.within[0].size):
+            self.within[_as_slice(codes[tile])] += weighted[tile, :, None] * shifts[tile, None, :]
 
 
 @dataclass
