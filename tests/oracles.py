@@ -43,6 +43,30 @@ def lda(rows, labels, k=None, shrinkage="auto", pca_components=None):
     return r, signed(vectors.T[::-1][: k or c - 1])
 
 
+def regularized(deviations, by_class=True):
+    """Each class's covariance under shrinkage="auto", with its weights found one k at a time."""
+    k, freedoms = deviations[0].shape[1], np.array([len(d) - 1 for d in deviations])
+    total = max(freedoms.sum(), 1)
+    pooled = sum(d.T @ d for d in deviations) / total
+    ridge = [np.trace(pooled[:j, :j]) / total or 1 for j in range(1, k + 1)]
+    root = np.linalg.cholesky(pooled + np.diag(ridge))
+    if not by_class:
+        return [root @ root.T] * len(deviations)
+    scatters = [z @ z.T for z in (np.linalg.solve(root, d.T) for d in deviations)]
+    borrowed = []
+    for j in range(1, k + 1):
+        mean = sum(scatters)[:j, :j] / total
+        own = [(f, s[:j, :j] / f) for f, s in zip(freedoms, scatters, strict=True) if f]
+        variance = 0
+        if len(own) > 1 and mean.any():
+            found = sum(f * ((covariance - mean) ** 2).sum() for f, covariance in own)
+            ratio = found / (np.trace(mean) ** 2 + (mean**2).sum())
+            variance = (ratio - len(own) + 1) / (total - (freedoms**2).sum() / total)
+        borrowed.append(j + 1 / max(variance, 1e-4))
+    scaled = [root / np.sqrt(f + np.array(borrowed)) for f in freedoms]
+    return [a @ (s + np.diag(borrowed)) @ a.T for a, s in zip(scaled, scatters, strict=True)]
+
+
 def log_joint(train, labels, test, rule, priors=None, shrinkage=0.0):
     """Log density plus log prior, for each test row and class."""
     groups = [train[labels == label] for label in np.unique(labels)]
@@ -51,9 +75,12 @@ def log_joint(train, labels, test, rule, priors=None, shrinkage=0.0):
     if priors is None:
         priors = [1 if rule == "centroid" else len(group) for group in groups]
     columns = []
+    estimated = regularized(deviations, rule == "qda") if shrinkage == "auto" else None
     for group, d, prior in zip(groups, deviations, priors, strict=True):
         covariance = np.eye(train.shape[1]) if rule == "centroid" else pooled
-        if rule == "qda" and len(group) > 1:
+        if estimated:
+            covariance = estimated[len(columns)]
+        elif rule == "qda" and len(group) > 1:
             covariance = (1 - shrinkage) * d.T @ d / (len(group) - 1) + shrinkage * pooled
         offsets = test - group.mean(axis=0)
         squares = (offsets * np.linalg.solve(covariance, offsets.T).T).sum(axis=1)

@@ -168,7 +168,7 @@ def test_a_kernel_is_compiled_once_and_only_after_enough_work(monkeypatch):
     monkeypatch.setattr(products, "_fastest", names.append)
     monkeypatch.setattr(products.platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(products, "KERNEL_COST", 12_500)
-    monkeypatch.setattr(products, "cross_kernel", products._Loader("CrossKernel"))
+    monkeypatch.setattr(products, "cross_kernel", products._Loader("byte_kernel.CrossKernel"))
     for expected in (0, 0, 1, 1):
         assert_adds_exactly(pixels(100, 10))
         assert len(names) == expected
@@ -186,7 +186,7 @@ def test_a_kernel_is_compiled_once_and_only_after_enough_work(monkeypatch):
 def test_each_processor_gets_its_best_instruction(monkeypatch, features, cross, weighted):
     monkeypatch.setattr(byte_kernel, "has_feature", lambda name: name in features)
     monkeypatch.setattr(vector_code.Writer, "compiled", lambda writer: None)
-    kernels = map(products._fastest, ["CrossKernel", "WeightedKernel"])
+    kernels = map(products._fastest, ["byte_kernel.CrossKernel", "byte_kernel.WeightedKernel"])
     assert [kernel and kernel.instruction.feature for kernel in kernels] == [cross, weighted]
 
 
@@ -196,7 +196,7 @@ def test_blas_serves_where_compiled_code_may_not_run(monkeypatch):
 
     monkeypatch.setattr(vector_code.llvm, "check_jit_execution", forbid)
     monkeypatch.setattr(products, "KERNEL_COST", 0)
-    monkeypatch.setattr(products, "cross_kernel", products._Loader("CrossKernel"))
+    monkeypatch.setattr(products, "cross_kernel", products._Loader("byte_kernel.CrossKernel"))
     assert_adds_exactly(pixels(100, 10))
 
 

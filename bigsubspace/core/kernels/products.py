@@ -4,13 +4,14 @@ import platform
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from importlib import import_module
+from typing import Any, Self
 
 import numpy as np
 
 from bigsubspace.core.pixels import reciprocal
 
-Kernel = Callable[..., None]
+Kernel = Callable[..., Any]
 
 BYTE_CENTRE = 128
 # Centred bytes have products of at most 2^14, and float32 holds integers up to 2^24.
@@ -111,12 +112,14 @@ class _Loader:
 
 def _fastest(name: str) -> Kernel | None:
     """None where the processor lacks the instructions or the system forbids compiling."""
+    module, kind = name.split(".")
     try:
-        from bigsubspace.core.kernels import byte_kernel
-
-        return getattr(byte_kernel, name).fastest()
+        return getattr(import_module(f"{__package__}.{module}"), kind).fastest()
     except (ImportError, OSError, RuntimeError):
         return None
 
 
-cross_kernel, weighted_kernel = _Loader("CrossKernel"), _Loader("WeightedKernel")
+cross_kernel = _Loader("byte_kernel.CrossKernel")
+weighted_kernel = _Loader("byte_kernel.WeightedKernel")
+linear_kernel = _Loader("class_kernel.LinearKernel")
+quadratic_kernel = _Loader("class_kernel.QuadraticKernel")

@@ -9,15 +9,18 @@ from functools import cached_property
 
 import numpy as np
 
-from bigsubspace.core.linalg.lapack import dpotrf, dtrtri
+from bigsubspace.core.kernels.products import KERNEL_COST, Kernel, linear_kernel, quadratic_kernel
 from bigsubspace.core.pixels import reciprocal, tiles
+from bigsubspace.core.rules.covariances import blended_whiteners, regularized_whiteners
 from bigsubspace.core.rules.protocol import Limit, Verdicts
 from bigsubspace.core.statistics import ClassScatters, Means, Scatter
 
 # With fewer classes than this, the rows make the longer axis for NumPy to run along.
 MANY_CLASSES = 64
-# A linear rule that is judged in under one k of so many takes a product for each, not running sums.
-FEW_DIMENSIONS = 6
+# To judge a linear rule at one k by a product takes as long as so many steps of running sums.
+PRODUCT_STEPS = 6
+# So many rows x classes x k repay a compiled loop, and it is given up to so many rows x k at once.
+KERNEL_DEVIATIONS, KERNEL_FEATURES = 2**22, 2**17
 IN_DOUBT = -1
 NO_WHITENERS = np.empty((0, 0, 0))
 
@@ -50,8 +53,10 @@ class GaussianRule:
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The class number of each row."""
-        best = np.empty(len(features), np.intp)
-        for tile in self._tiles(len(features), nested=False):
+        best, k = np.zeros(len(features), np.intp), self.means.shape[1]
+        if self._is_quadratic and self._kernel(len(features), k):
+            return self.judge(features, best, np.array([k]))[0][0]
+        for tile in self._tiles(len(features)):
             best[tile] = self._costs(features[tile]).argmin(axis=1)
         return best
 
@@ -64,8 +69,8 @@ class GaussianRule:
             for tile in tiles(len(features), len(self.means), at_least=256):
                 best[tile] = self._sole_candidates(features[tile], errors)
             return best
-        margin = 4 * errors * np.linalg.norm(self._centres[self.priors > 0], axis=1).max()
-        for tile in self._tiles(len(features), nested=False):
+        margin = 4 * errors * np.linalg.norm(self._shifts[self.priors > 0], axis=1).max()
+        for tile in self._tiles(len(features)):
             costs = self._costs(features[tile])
             winners = np.arange(len(costs)), costs.argmin(axis=1)
             least, costs[winners] = costs[winners], np.inf
@@ -75,7 +80,7 @@ class GaussianRule:
     def log_posteriors(self, features: np.ndarray) -> np.ndarray:
         """The logarithm of each class's posterior probability, of shape (rows, c)."""
         logs = np.empty((len(features), len(self.means)))
-        for tile in self._tiles(len(features), nested=False):
+        for tile in self._tiles(len(features)):
             costs = self._costs(features[tile])
             relative = (costs.min(axis=1, keepdims=True) - costs) / 2
             logs[tile] = relative - np.log(np.exp(relative).sum(axis=1, keepdims=True))
@@ -91,7 +96,7 @@ class GaussianRule:
 
     def log_scores(self, features: np.ndarray) -> np.ndarray:
         """`log_posteriors`, up to a constant for each row."""
-        parts = self._tiles(len(features), nested=False)
+        parts = self._tiles(len(features))
         return np.concatenate([self._costs(features[tile]) for tile in parts]) / -2
 
     def distances(self, features: np.ndarray) -> np.ndarray:
@@ -103,14 +108,14 @@ class GaussianRule:
         """
         known, least = self.priors > 0, np.empty(len(features))
         if self._is_quadratic:
-            for tile in self._tiles(len(features), nested=False):
+            for tile in self._tiles(len(features)):
                 least[tile] = self._squares(features[tile])[:, known].min(axis=1)
             return least
-        centres = self._centres[known]
+        centres = -self._shifts[known]
         lengths = np.vecdot(centres, centres)
         weights = reciprocal(lengths + lengths.mean()) if lengths.any() else 1.0
-        for tile in self._tiles(len(features), nested=False):
-            rows = self._whitened(features[tile])
+        for tile in self._tiles(len(features)):
+            rows = self._inputs(features[tile])
             squares = np.vecdot(rows, rows)[:, None] - 2 * rows @ centres.T + lengths
             least[tile] = (squares * weights).min(axis=1)
         return least
@@ -118,23 +123,49 @@ class GaussianRule:
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
         """Classify in each number of dimensions. Confidence is log odds against the true class."""
         predicted = np.empty((len(dimensions), len(features)), np.intp)
-        confidence = np.empty(predicted.shape)
-        features = features[:, : self.means.shape[1]]
-        nested = self._is_quadratic or FEW_DIMENSIONS * len(dimensions) > features.shape[1]
-        for tile in self._tiles(len(features), nested):
-            if nested:
-                costs = self._nested_costs(features[tile], dimensions)
-            else:
-                costs = np.stack([self._linear_costs(features[tile], k) for k in dimensions]).mT
-            least, predicted[:, tile] = _least(costs)
-            confidence[:, tile] = (costs[:, truth[tile], np.arange(costs.shape[2])] - least) / 2
-        return predicted, confidence
+        excess = np.empty(predicted.shape)
+        inputs = self._inputs(features[:, : dimensions[-1]])
+        near = len(dimensions) if self._is_quadratic else _nested_count(dimensions)
+        if near:
+            predicted[:near], excess[:near] = self._judge_nested(inputs, truth, dimensions[:near])
+        for at, k in enumerate(dimensions[near:], start=near):
+            for tile in self._tiles(len(features)):
+                costs = self._linear_costs(inputs[tile, :k]).T[None]
+                predicted[at, tile], excess[at, tile] = _least(costs, truth[tile])
+        return predicted, excess / 2
+
+    def _judge_nested(
+        self, inputs: np.ndarray, truth: np.ndarray, dimensions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By running sums: the class of least cost, and how much more the truth costs."""
+        predicted = np.empty((len(dimensions), len(inputs)), np.intp)
+        excess, k = np.empty(predicted.shape), int(dimensions[-1])
+        if kernel := self._kernel(len(inputs), k):
+            classes = self.whiteners, self._shifts, self._constants.T
+            for tile in tiles(len(inputs), k, at_least=KERNEL_FEATURES // k):
+                found = kernel(inputs[tile, :k], truth[tile], dimensions, *classes)
+                predicted[:, tile], excess[:, tile] = found
+            return predicted, excess
+        for tile in self._deviation_tiles(len(inputs), k):
+            z = self._deviations(inputs[tile, :k])
+            costs = _running_sums(np.square(z, out=z))
+            if len(dimensions) < k:
+                costs = costs[dimensions - 1]
+            costs += self._constants[dimensions - 1, :, None]
+            predicted[:, tile], excess[:, tile] = _least(costs, truth[tile])
+        return predicted, excess
+
+    def _kernel(self, rows: int, k: int) -> Kernel | None:
+        """The compiled loop, for a large job. It rounds differently, so past jobs have no say."""
+        if rows * len(self.means) * k < KERNEL_DEVIATIONS or self.precision is not np.float64:
+            return None
+        return (quadratic_kernel if self._is_quadratic else linear_kernel)(KERNEL_COST)
 
     def _sole_candidates(self, features: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """`predict_roughly` for a quadratic rule."""
-        (c, k), parts = self.means.shape, self._tiles(len(features), nested=False)
+        (c, k), parts = self.means.shape, self._tiles(len(features))
         reach = np.maximum(features.max(axis=0), -features.min(axis=0)) + abs(self._origin)
-        sizes = self._gains @ np.append(reach, 1)
+        sizes = self._gains @ np.append(1, reach)
         errors = (errors + (k + 4) * np.finfo(self.precision).eps * sizes)[:, None]
         squares = np.hstack([self._squares(features[tile]).T for tile in parts], dtype=float)
         costs = squares + self._constants[-1, :, None]
@@ -147,49 +178,51 @@ class GaussianRule:
         """The costs in all k dimensions, up to a constant for each row."""
         if self._is_quadratic:
             return self._squares(features) + self._constants[-1]
-        return self._linear_costs(features, self.means.shape[1])
+        return self._linear_costs(self._inputs(features))
 
-    def _linear_costs(self, features: np.ndarray, k: int) -> np.ndarray:
-        centres = self._centres[:, :k]
-        costs = -2 * self._whitened(features)[:, :k] @ centres.T
-        costs += np.vecdot(centres, centres) + self._constants[-1]
-        return costs
-
-    def _nested_costs(self, features: np.ndarray, dimensions: np.ndarray) -> np.ndarray:
-        z = self._deviations(features)
-        costs = _running_sums(np.square(z, out=z))
-        if len(dimensions) < len(costs):
-            costs = costs[dimensions - 1]
-        costs += self._constants[dimensions - 1, :, None]
+    def _linear_costs(self, inputs: np.ndarray) -> np.ndarray:
+        """The costs in as many dimensions as the `_inputs` have, by one product."""
+        k = inputs.shape[1]
+        costs = 2 * inputs @ self._shifts[:, :k].T
+        costs += self._levels[k - 1]
         return costs
 
     def _squares(self, features: np.ndarray) -> np.ndarray:
-        z = self._deviations(features)
+        z = self._deviations(self._inputs(features))
         return np.einsum("kcm,kcm->mc", z, z)
 
-    def _deviations(self, features: np.ndarray) -> np.ndarray:
+    def _inputs(self, features: np.ndarray) -> np.ndarray:
+        """Leading features about the origin, and whitened if all classes share a whitener."""
+        k = features.shape[1]
+        centred = features - self._origin[:k]
+        return centred @ self.whiteners[0, :k, :k].T if len(self.whiteners) == 1 else centred
+
+    def _deviations(self, inputs: np.ndarray) -> np.ndarray:
         """z for each dimension, class and row, laid out with the longer of the last two inside."""
-        c, k = self.means.shape
-        rows_inside = c < min(MANY_CLASSES, len(features))
+        c, k = len(self.means), inputs.shape[1]
+        rows_inside = c < min(MANY_CLASSES, len(inputs))
         if self._is_quadratic:
-            affine = np.ones_like(features, np.dtype(self.precision), shape=(len(features), k + 1))
-            np.subtract(features, self._origin, out=affine[:, :k])
-            z = self._stacked @ affine.T if rows_inside else (affine @ self._stacked.T).T
+            affine = np.ones_like(inputs, np.dtype(self.precision), shape=(len(inputs), k + 1))
+            affine[:, 1:] = inputs
+            maps = self._stacked[: k * c, : k + 1]
+            z = maps @ affine.T if rows_inside else (affine @ maps.T).T
             return z.reshape(k, c, -1)
-        rows, centres = np.ascontiguousarray(self._whitened(features).T), self._centres.T.copy()
+        rows, shifts = np.ascontiguousarray(inputs.T), self._shifts.T[:k]
         if rows_inside:
-            return rows[:, None, :] - centres[:, :, None]
-        return (rows[:, :, None] - centres[:, None, :]).transpose(0, 2, 1)
+            return rows[:, None, :] + shifts[:, :, None]
+        return (rows[:, :, None] + shifts[:, None, :]).transpose(0, 2, 1)
 
-    def _whitened(self, features: np.ndarray) -> np.ndarray:
-        centred = features - self._origin
-        return centred @ self.whiteners[0].T if len(self.whiteners) else centred
-
-    def _tiles(self, rows: int, nested: bool) -> list[slice]:
+    def _tiles(self, rows: int) -> list[slice]:
+        """Runs of rows to find `_costs` for."""
         c, k = self.means.shape
         if self._is_quadratic:
-            return tiles(rows, c * k * np.dtype(self.precision).itemsize // 16, at_least=32)
-        return tiles(rows, c * k // 2, at_least=2) if nested else tiles(rows, c + k, at_least=128)
+            return self._deviation_tiles(rows, k)
+        return tiles(rows, c + k, at_least=128)
+
+    def _deviation_tiles(self, rows: int, k: int) -> list[slice]:
+        """Runs of rows to find `_deviations` for."""
+        width = len(self.means) * k * np.dtype(self.precision).itemsize // 16
+        return tiles(rows, width, at_least=32 if self._is_quadratic else 2)
 
     @property
     def _is_quadratic(self) -> bool:
@@ -201,19 +234,28 @@ class GaussianRule:
         return self.means[self.priors > 0].mean(axis=0)
 
     @cached_property
-    def _centres(self) -> np.ndarray:
-        return self._whitened(self.means)
+    def _shifts(self) -> np.ndarray:
+        """Each class's z at the origin, of shape (c, k)."""
+        if self._is_quadratic:
+            return np.matvec(self.whiteners, self._origin - self.means)
+        return np.negative(self._inputs(self.means), order="F")
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        """Each class's cost at the origin, for each k."""
+        return np.square(self._shifts.T).cumsum(axis=0) + self._constants
 
     @cached_property
     def _stacked(self) -> np.ndarray:
-        """Every class's map from (y - origin, 1) to z, as one matrix of k c rows."""
-        shifts = self.whiteners @ (self._origin - self.means)[:, :, None]
-        maps = np.concatenate([self.whiteners, shifts], axis=2)
-        return maps.transpose(1, 0, 2).reshape(-1, maps.shape[2]).astype(self.precision)
+        """Every class's map from (1, y - origin) to z, as one matrix of k c rows."""
+        c, k = self.means.shape
+        maps: np.ndarray = np.empty((k, c, k + 1), self.precision)
+        maps[:, :, 0], maps[:, :, 1:] = self._shifts.T, self.whiteners.transpose(1, 0, 2)
+        return maps.reshape(k * c, k + 1)
 
     @cached_property
     def _gains(self) -> np.ndarray:
-        """How far each of (y - origin, 1) moves each class's z."""
+        """How far each of (1, y - origin) moves each class's z."""
         return np.linalg.norm(
             self._stacked.reshape(*self.means.shape[::-1], -1).astype(float), axis=0
         )
@@ -239,33 +281,41 @@ def _running_sums(terms: np.ndarray) -> np.ndarray:
     return terms
 
 
-def _least(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The minimum along the middle axis, and where it first occurs."""
-    least = costs.min(axis=1)
-    if costs.shape[1] >= min(MANY_CLASSES, costs.shape[2]):
-        return least, costs.argmin(axis=1)
+def _nested_count(dimensions: np.ndarray) -> int:
+    """How many of a linear rule's dimensions to reach by running sums. The rest take products."""
+    products = np.arange(len(dimensions), -1, -1)
+    return int(np.argmin(np.append(0, dimensions) + PRODUCT_STEPS * products))
+
+
+def _least(costs: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For costs by k, class and row: the first class of least cost, and the truth's excess."""
+    count, c, rows = costs.shape
+    own = costs[:, truth, np.arange(rows)]
+    if c >= min(MANY_CLASSES, rows):
+        best = costs.argmin(axis=1)
+        return best, own - costs[np.arange(count)[:, None], best, np.arange(rows)]
     # `argmin` would make a call for every few numbers; these operations run along the rows.
-    countdown = np.arange(costs.shape[1], 0, -1, dtype=np.uint8)[:, None]
-    return least, costs.shape[1] - ((costs == least[:, None]) * countdown).max(axis=1)
+    least, countdown = costs.min(axis=1), np.arange(c, 0, -1, dtype=np.uint8)[:, None]
+    return c - ((costs == least[:, None]) * countdown).max(axis=1), own - least
 
 
 @dataclass(frozen=True)
 class GaussianMethod:
     """How to fit a `GaussianRule` with the "identity", a "pooled" or each "class" covariance.
 
-    Priors of None are the training frequencies.
+    Priors of None are the training frequencies, and a shrinkage of None is estimated.
     """
 
     covariance: str
     priors: np.ndarray | None = None
-    shrinkage: float = 0.0
+    shrinkage: float | None = 0.0
 
     def usable(self, counts: np.ndarray, k: int) -> Limit | None:
         """The limit that these class sizes alone set, if it is below k."""
         present = np.flatnonzero(counts)
         if self.priors is not None and not self.priors[present].any():
             return Limit(0, "every class of a training set has prior 0")
-        if self.covariance == "identity":
+        if self.covariance == "identity" or self.shrinkage is None:
             return None
         if self.covariance == "class" and not self.shrinkage:
             code = int(present[counts[present].argmin()])
@@ -283,7 +333,7 @@ class GaussianMethod:
     def size(self, n: int, n_classes: int, k: int) -> int:
         """The bytes of that accumulator."""
         matrices = {"identity": 0, "pooled": 1, "class": n_classes}[self.covariance]
-        return 8 * k * (n_classes + matrices * k)
+        return 8 * (n_classes * (k + 1) + matrices * k * k)
 
     def fit(self, statistics: Means, dimensions: np.ndarray) -> GaussianRule:
         """The rule, in as many leading dimensions as leave every covariance regular."""
@@ -292,38 +342,8 @@ class GaussianMethod:
         priors = priors / priors.sum()
         if not isinstance(statistics, Scatter | ClassScatters):
             return GaussianRule(means, NO_WHITENERS, priors)
-        covariances = self._covariances(statistics)
-        # A variance this small, beside the features themselves, is left over from their rounding.
-        noise = (1e-12 * abs(means[counts > 0]).max(axis=0)) ** 2
-        whiteners, limit = _inverse_factors(covariances, noise)
+        if self.shrinkage is None:
+            whiteners, limit = regularized_whiteners(statistics)
+        else:
+            whiteners, limit = blended_whiteners(statistics, self.shrinkage)
         return GaussianRule(means[:, : whiteners.shape[1]], whiteners, priors, limit)
-
-    def _covariances(self, statistics: Scatter | ClassScatters) -> np.ndarray:
-        if isinstance(statistics, Scatter):
-            return statistics.within[None] / statistics.freedom
-        counts = statistics.counts
-        pooled = statistics.within.sum(axis=0) / statistics.freedom
-        weights = (1 - self.shrinkage) * reciprocal(counts - 1)
-        covariances = statistics.within * weights[:, None, None] + self.shrinkage * pooled
-        covariances[counts < 2] = pooled  # One image has no spread of its own to blend.
-        return covariances
-
-
-def _inverse_factors(covariances: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Limit | None]:
-    """L^-1 for the largest leading block that is regular in every one of the matrices."""
-    order = k = covariances.shape[1]
-    # LAPACK sees each transposed, and so leaves its lower factor in our upper triangle.
-    factors, limit = np.ascontiguousarray(np.triu(covariances)), None
-    for code, (factor, covariance) in enumerate(zip(factors, covariances, strict=True)):
-        failed = dpotrf(b"L", k, factor, order)
-        pivots = factor.diagonal()[: failed - 1 if failed else k] ** 2
-        level = (1e-12 * covariance.diagonal() + noise)[: len(pivots)]
-        regular = int(np.cumprod(pivots > level).sum())
-        if regular < k:
-            k = regular
-            if len(covariances) > 1:
-                limit = Limit(k, "has a singular covariance", code)
-            else:
-                limit = Limit(k, "the pooled covariance is singular")
-        dtrtri(b"L", b"N", k, factor, order)
-    return np.ascontiguousarray(factors[:, :k, :k].mT), limit
