@@ -6,10 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from bigsubspace.core.answers.ranking import raise_above_rest
+from bigsubspace.core.rules.cosine import CosineIndex, as_members, as_queries
 from bigsubspace.core.rules.nearest_members import NearestMembers
 from bigsubspace.core.rules.neighbors import NeighborIndex
 from bigsubspace.core.rules.protocol import Limit, Verdicts
 from bigsubspace.core.statistics import Rows
+
+# The search for each metric.
+INDEXES: dict[str, type[NeighborIndex | CosineIndex]] = {
+    "euclidean": NeighborIndex,
+    "cosine": CosineIndex,
+}
 
 
 @dataclass(frozen=True)
@@ -20,16 +27,18 @@ class VotingRule:
     codes: np.ndarray
     n_classes: int
     n_neighbors: int
+    metric: str = "euclidean"
     limit: Limit | None = None
 
     @cached_property
-    def index(self) -> NeighborIndex:
+    def index(self) -> NeighborIndex | CosineIndex:
         """The search over all dimensions."""
-        return NeighborIndex(self.train)
+        return INDEXES[self.metric](self.train)
 
     @cached_property
     def _members(self) -> NearestMembers:
-        return NearestMembers(self.train, self.codes, self.n_classes)
+        points = as_members(self.train) if self.metric == "cosine" else self.train
+        return NearestMembers(points, self.codes, self.n_classes)
 
     def __reduce__(self) -> tuple[type, tuple]:
         # Without what is cached, which holds further copies of the training rows.
@@ -56,7 +65,8 @@ class VotingRule:
         Votes alone could not rank the classes that have none. But they come first: a class is
         raised to just above every class with fewer votes, and the winner to above all.
         """
-        scores, shares = self._members(features) / -2, self.posteriors(features)
+        points = as_queries(features) if self.metric == "cosine" else features
+        scores, shares = self._members(points) / -2, self.posteriors(features)
         shares[np.arange(len(shares)), shares.argmax(axis=1)] = np.inf
         for share in np.unique(shares[shares > 0]):
             raise_above_rest(scores, shares == share, shares < share)
@@ -70,7 +80,7 @@ class VotingRule:
         """Classify in each number of dimensions. Confidence is minus the nearest distance."""
         predicted, confidence = [], []
         for k in dimensions:
-            index = NeighborIndex(self.train[:, :k])
+            index = INDEXES[self.metric](self.train[:, :k])
             squares, rows = index.search(features[:, :k], self.n_neighbors)
             predicted.append(_commonest(self.codes[rows]))
             confidence.append(-np.sqrt(squares[:, 0]))
@@ -105,6 +115,7 @@ class VotingMethod(KeepsRows):
 
     n_classes: int
     n_neighbors: int
+    metric: str = "euclidean"
     of_scores: bool = True
 
     def usable(self, counts: np.ndarray, k: int) -> Limit | None:
@@ -120,7 +131,7 @@ class VotingMethod(KeepsRows):
         train, codes = statistics.stacked()
         if self.of_scores:
             _unite_twins(train)
-        return VotingRule(train, codes, self.n_classes, self.n_neighbors)
+        return VotingRule(train, codes, self.n_classes, self.n_neighbors, self.metric)
 
 
 def _unite_twins(scores: np.ndarray) -> None:
