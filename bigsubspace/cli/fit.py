@@ -54,7 +54,9 @@ def fit(
 ) -> None:
     """Fit a model to every image of STORE, and save it as MODEL."""
     import bigsubspace as bs
+    from bigsubspace.storage.locations import Location
     from bigsubspace.storage.publish import check_output
+    from bigsubspace.storage.swap import rehearse_write
 
     chosen, dataset = Settings(**settings), open_images(store)
     if subspace == "pca":
@@ -73,5 +75,6 @@ def fit(
         emit(plan.to_dict(), str(plan), as_json)
         return
     check_output(model, force, "model")
+    rehearse_write(Location.of(model))
     estimator.fit(dataset.images, labels).save(model, force=force)
     emit(*model_facts(model, estimator), as_json)

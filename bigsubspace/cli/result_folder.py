@@ -10,6 +10,7 @@ from bigsubspace.errors import OutputExistsError
 from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import read_mark
 from bigsubspace.storage.publish import check_output, write_csv
+from bigsubspace.storage.swap import rehearse_write
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,6 +47,7 @@ class ResultFolder:
         check_output(self.result, self.force, "result")
         check_output(self.table, self.force, "file")
         check_output(self.report, self.force, "file")
+        rehearse_write(self.result)
 
     def write(self, result: "xr.Dataset") -> None:
         """Save the result first, since the table and the report can be made from it."""

@@ -220,7 +220,8 @@ class Location:
             is_hidden = _is_denial(error) or (self.is_web and isinstance(error, FileNotFoundError))
             if is_hidden and any(_is_visible(fs, f"{path}/{name}") for name in ZARR_DOCUMENTS):
                 return {"name": path, "type": "directory", "size": 0}
-            if (_service_code(error) or "").isdecimal():  # A bare status. GET gives the cause.
+            # S3 answers a look-up with a bare status, and a read with the cause.
+            if (_service_code(error) or "").isdecimal() and self.parent != self:
                 with suppress(*_ABSENT):
                     fs.cat_file(path, start=0, end=1)
             raise
@@ -319,6 +320,7 @@ class Location:
             for left in fs.find(path):
                 fs.rm_file(left)
 
+        self.check_writable()
         with suppress(*_ABSENT):
             self._call("delete", delete)
 

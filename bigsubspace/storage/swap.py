@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 from bigsubspace.errors import InputError, StoreError
@@ -20,13 +21,27 @@ from bigsubspace.storage.shards import DamagedShardError, Layout, stamp_of
 
 # Seconds between looks at a copy that the server has accepted and not yet made.
 COPY_PAUSES = (0.1, 0.5, 2.0, 5.0, 10.0, 20.0)
+TRIAL = f"{PENDING}/.trial"
 _THREADS = 8
 _OUR_FILE = re.compile(rf"c(\.\d+)*|{re.escape(DOCUMENT)}|\.[0-9a-f]+{re.escape(PARTIAL_SUFFIX)}")
 
 
+def rehearse_write(store: Location) -> None:
+    """Find out, before a long job, whether an object store will take its result."""
+    if store.is_local:
+        return
+    if (read_mark(store) or {}).get("complete"):
+        rehearse_swap(store)
+        return
+    trial = store / f".0{PARTIAL_SUFFIX}"
+    trial.write(b"trial")
+    with suppress(StoreError):  # A first write needs no right to delete.
+        trial.remove()
+
+
 def rehearse_swap(store: Location) -> None:
     """Find out, before any work and while the old store is whole, whether a swap is allowed."""
-    trial = store / PENDING / ".trial"
+    trial = store / TRIAL
     try:
         (trial / "original").write(b"trial")
         (trial / "copy").copy_from(trial / "original")

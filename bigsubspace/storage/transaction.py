@@ -30,7 +30,7 @@ from bigsubspace.storage.manifest import (
 )
 from bigsubspace.storage.publish import check_output
 from bigsubspace.storage.shards import Layout, stamp_of
-from bigsubspace.storage.swap import finish_swap, rehearse_swap, remove_array
+from bigsubspace.storage.swap import TRIAL, finish_swap, rehearse_swap, remove_array
 
 _CLAIM = f"{PENDING}/claim.json"
 
@@ -110,11 +110,6 @@ class Draft:
         self.location, self.kind, self.job = location, kind, job
         self.base = replace(base, folder="") if base else None
         mark = read_mark(location) or {"complete": False}
-        if base and mark.get("identity") != base.identity:
-            raise StoreError(
-                f"Another write changed {location} while this append was being prepared. Nothing "
-                "was added. Run the append again."
-            )
         self._fresh = mark.get("complete") is False
         self._old_members = members_of(mark)
         self._folder = location if self._fresh or base else location / PENDING
@@ -128,12 +123,14 @@ class Draft:
         self.origin = base.origin if base else self.token
 
     def __enter__(self) -> "Draft":
+        self._check_base()
         if self._resumed:
             return self
         self._clear_pending()
         if self._fresh:
             mark_incomplete(self.location, self.kind, self._old_members)
         (self.location / _CLAIM).write(json.dumps({**self._claim, "token": self.token}).encode())
+        self._check_base()  # Again, now that no earlier write can commit.
         if self._fresh:
             for name in self._old_members:
                 remove_array(self.location / name)
@@ -184,6 +181,7 @@ class Draft:
         self._committing = True
         for name, metadata in self._metadata.items():
             (self._folder / name / DOCUMENT).write(json.dumps(metadata).encode())
+        _check_claim(self.location, self.token)
         Manifest(
             self.kind, self.token, self.origin, self._metadata, content, self.job, attributes or {}
         ).write(self._folder)
@@ -194,12 +192,20 @@ class Draft:
             mark_incomplete(self.location, self.kind, members, replacement=self.token)
             finish_swap(self.location)
 
+    def _check_base(self) -> None:
+        if self.base and (read_mark(self.location) or {}).get("identity") != self.base.identity:
+            raise StoreError(
+                f"Another write changed {self.location} while this append was being prepared. "
+                "Nothing was added. Run the append again."
+            )
+
     def _clear_pending(self) -> None:
         try:
             (self.location / PENDING).remove()
         except StoreError:
-            # A claim holds no data, so a bucket that forbids deletion can still take new rows.
-            if any(f"{PENDING}/{name}" != _CLAIM for name in (self.location / PENDING).children()):
+            # These hold no data, so a bucket that forbids deletion can still take new rows.
+            left = {f"{PENDING}/{name}" for name in (self.location / PENDING).children()}
+            if left - {_CLAIM, TRIAL}:
                 raise
 
     def _writer(self, folder: Location, name: str, layout: Layout, kept: int) -> ArrayWriter:

@@ -17,7 +17,12 @@ def storable_dtype(name: str, dtype: np.dtype) -> np.dtype:
 def storable(name: str, values: np.ndarray, first_row: int = 0) -> np.ndarray:
     """`values` as numbers, dates or `str` objects. A gap or a mixture is an error."""
     if values.dtype.kind == "S":
-        values = np.strings.decode(values, "utf-8")
+        try:
+            values = np.strings.decode(values, "utf-8")
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"{name} has {error.object!r}, which is not UTF-8. Decode the bytes first."
+            ) from None
     if values.dtype.kind not in "OT":
         return values.astype(storable_dtype(name, values.dtype), copy=False)
     values = values.astype(object, copy=False)

@@ -88,18 +88,17 @@ async def _part_asked_for(response: ClientResponse, part: slice) -> bytes:
 async def _from_the_start(response: ClientResponse, end: int | None) -> bytes:
     """The file up to `end` at least, from a server that has ignored the range."""
     content = bytearray()
-    async for piece in response.content.iter_any():
+    while max(len(content), response.content_length or 0) <= MOST_BYTES_WITHOUT_RANGES:
+        piece = await response.content.readany()
         content += piece
-        if max(len(content), response.content_length or 0) > MOST_BYTES_WITHOUT_RANGES:
-            raise _refusal(
-                response,
-                f"the whole file, of more than {MOST_BYTES_WITHOUT_RANGES >> 20} MiB, because it "
-                "ignores Range requests",
-                "Download the data first, or use a server that honours them",
-            )
-        if end is not None and len(content) >= end:
-            break
-    return bytes(content)
+        if not piece or (end is not None and len(content) >= end):
+            return bytes(content)
+    raise _refusal(
+        response,
+        f"the whole file, of more than {MOST_BYTES_WITHOUT_RANGES >> 20} MiB, because it ignores "
+        "Range requests",
+        "Download the data first, or use a server that honours them",
+    )
 
 
 def _refusal(response: ClientResponse, sent: str, remedy: str) -> StoreError:

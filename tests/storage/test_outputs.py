@@ -14,6 +14,7 @@ import bigsubspace as bs
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
 from bigsubspace.storage.dataset import verify
 from bigsubspace.storage.locations import Location
+from bigsubspace.storage.manifest import Manifest
 from bigsubspace.storage.publish import check_output, write_csv, write_file
 from bigsubspace.storage.serialize import save_tree
 from bigsubspace.storage.shards import Layout
@@ -122,6 +123,20 @@ def test_of_two_writes_at_once_the_earlier_fails_and_harms_nothing(tmp_path):
     with pytest.raises(StoreError, match="another write"):
         overtaken()
     np.testing.assert_array_equal(bs.open_dataset(tmp_path / "d").images, NEW)
+
+
+def test_an_append_that_is_overtaken_before_it_begins_adds_nothing(tmp_path):
+    bs.write_dataset(tmp_path, OLD[:3])
+    late = Draft(Location.of(tmp_path), "dataset", base=Manifest.read(Location.of(tmp_path)))
+    bs.write_dataset(tmp_path, OLD[3:5], append=True)
+    with pytest.raises(StoreError, match="Another write changed"), late:
+        pass
+    np.testing.assert_array_equal(bs.open_dataset(tmp_path).images, OLD[:5])
+
+
+def test_bytes_that_are_not_text_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"label has b'.xe9', which is not UTF-8"):
+        bs.write_dataset(tmp_path, OLD[:2], label=np.array([b"a", b"\xe9"]))
 
 
 @pytest.mark.parametrize("remote", [False, True])
