@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bigsubspace.cli.answer_columns import Wanted
 from bigsubspace.cli.models import column, open_images
 from bigsubspace.cli.options import (
     MANY_FILES,
@@ -34,13 +35,45 @@ _shared = together(
 
 @click.command()
 @click.option("--label", metavar="COLUMN", help="Also print the accuracy against this column.")
+@click.option(
+    "--top",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Give the N likeliest labels, and the confidence in each.",
+)
+@click.option(
+    "--reject",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="RATE",
+    help="Give strangers no label, at the cost of this share of known images, such as 0.05.",
+)
+@click.option("--groups", metavar="COLUMN", help="For --at-most. For image files, say folder.")
+@click.option(
+    "--at-most",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Give no label to more than N images of a group.",
+)
 @_shared
-def predict(model: str, source: str, out: str, label: str | None, **flags: bool) -> None:
+def predict(
+    model: str,
+    source: str,
+    out: str,
+    label: str | None,
+    top: int | None,
+    reject: float | None,
+    groups: str | None,
+    at_most: int | None,
+    **flags: bool,
+) -> None:
     """Label images with MODEL. Files are prepared exactly as its training images were.
 
-    OUT has the columns path and prediction, then the store's other columns.
+    OUT has the columns path and prediction, then the store's other columns. --top adds confidence,
+    prediction_2, confidence_2 and so on; --at-most adds unconstrained; --reject adds novelty.
     """
-    _apply("predict", "prediction", model, source, out, label, **flags)
+    if (groups is None) != (at_most is None):
+        raise click.UsageError("--groups and --at-most go together: --groups cell --at-most 2.")
+    _apply("predict", model, source, out, label, Wanted(top, reject, groups, at_most), **flags)
 
 
 @click.command()
@@ -50,16 +83,16 @@ def transform(model: str, source: str, out: str, **flags: bool) -> None:
 
     OUT has the column path and the scores, then the store's other columns.
     """
-    _apply("transform", "scores", model, source, out, None, **flags)
+    _apply("transform", model, source, out, None, Wanted(), **flags)
 
 
 def _apply(
     method: str,
-    name: str,
     saved: str,
     source: str,
     out: str,
     label: str | None,
+    wanted: Wanted,
     skip_bad: bool,
     dry_run: bool,
     as_json: bool,
@@ -72,27 +105,35 @@ def _apply(
     model = bs.load(saved)
     if not hasattr(model, method):
         raise InputError(f"{saved} is a {type(model).__name__}, which cannot {method}.")
+    wanted.check(model, saved)
     kind = export_kind(out, f"{method} output", force or dry_run)
     dataset = _images_for(model, source, skip_bad and not dry_run)
     is_store = "format_version" in dataset.attrs
     if label and not is_store:
         raise InputError("Image files have no columns. To use --label, ingest them first.")
     truth = column(dataset, label, "--label") if label else None
-    values = getattr(model, method)(dataset.images).data
+    if method == "transform":
+        results = {"scores": model.transform(dataset.images).data}
+    else:
+        results = wanted.columns(model, dataset, None if dry_run else kind)
+    name, values = next(iter(results.items()))
     document: dict[str, Any] = {"images": len(values)}
     if dry_run:
         document |= {"passes": 1, "bytes_read": dataset.images.nbytes, "tasks": values.npartitions}
         emit(document, "\n".join(f"{key:<12}{value:,}" for key, value in document.items()), as_json)
         return
 
-    right = export(out, kind, name, values, dataset, truth, force)
+    counts = export(out, kind, results, dataset, truth, force)
     skipped = [] if is_store else dataset.attrs["skipped"]
     document |= {"output": str(Location.of(out)), "skipped": skipped}
     lines = [f"Wrote the {name} of {len(values):,} image(s) to {document['output']}"]
     lines += [f"Left out {each['path']}: {each['reason']}" for each in skipped]
+    if wanted.reject:
+        document["strangers"] = counts["strangers"]
+        lines.append(f"{counts['strangers']:,} were turned away as strangers")
     if label:
-        document["accuracy"] = right / len(values)
-        lines.append(f"{right:,} match the column {label!r}: {document['accuracy']:.2%}")
+        document["accuracy"] = counts["right"] / len(values)
+        lines.append(f"{counts['right']:,} match the column {label!r}: {document['accuracy']:.2%}")
     emit(document, "\n".join(lines), as_json)
 
 

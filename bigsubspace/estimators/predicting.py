@@ -1,45 +1,187 @@
 """The answers of a fitted classifier, mapped over partitions."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
+import dask.array as da
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from bigsubspace.core.answers.calibration import Calibration
+from bigsubspace.core.answers.shortlists import Answerer, shortlist_dtype
+from bigsubspace.core.rules.gaussian import GaussianRule
+from bigsubspace.engine.answering import calibrate, grouped_shortlists
 from bigsubspace.engine.data.labels import same_labels
-from bigsubspace.engine.data.sources import Source, is_lazy
+from bigsubspace.engine.data.sources import Source, is_labelled, is_lazy
+from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Function
-from bigsubspace.estimators.inputs import column_source, like
+from bigsubspace.estimators.inputs import check_count, column_source, count_labels, like
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+# One value for each image: lazy if the images were.
+PerImage = np.ndarray | da.Array
+
+
+def labels_at(labels: np.ndarray, numbers: PerImage) -> PerImage:
+    """``labels[numbers]``, lazy if the numbers are."""
+    if isinstance(numbers, da.Array):
+        return numbers.map_blocks(labels.take, meta=np.empty((0,) * numbers.ndim, labels.dtype))
+    return labels.take(numbers)
 
 
 class Predicts(ClassifierMixin):
-    """Prediction by `_rule` on the features that `_features` make, mapped over partitions.
+    """Answers by `_rule` on the features that `_features` make, mapped over partitions.
 
     A `_screen` gives the same class numbers in one quicker step.
+
+    Attributes
+    ----------
+    temperature_ : float
+        After `calibrate`: what the scores are divided by, to make probabilities.
+    known_distances_ : ndarray
+        After `calibrate`: how far the calibration images lay from their nearest class, ascending.
     """
 
     classes_: np.ndarray
     _rule: Any
     _screen: Function | None = None
     _map: Callable[..., Any]
+    _matching_images: Callable[[Any], Table]
     _check_fitted: Callable[[], None]
 
-    def _features(self) -> list[Function]:
-        return []
+    def predict(self, X: Any, *, groups: Any = None, at_most: int | None = None) -> Any:
+        """The label of each image.
 
-    def predict(self, X: Any) -> Any:
-        """The label of each image. Lazy if `X` is."""
+        Parameters
+        ----------
+        X : array of shape (n, p) or (n, height, width[, channel])
+        groups : array of shape (n,), optional
+            Each image's group, such as the cell of a chromosome. It is read at once.
+        at_most : int, optional
+            How often one label may occur in a group. The labels are then those of greatest summed
+            log score. In a group with more images than room, the rest keep their own best.
+
+        Returns
+        -------
+        array of shape (n,)
+            Lazy if `X` is.
+        """
         self._check_fitted()
+        if groups is not None or at_most is not None:
+            found = self._shortlists(X, 1, groups=groups, at_most=at_most)
+            return like(X, labels_at(self.classes_, found["classes"][:, 0]))
         decide = [self._screen] if self._screen else [*self._features(), self._rule.predict]
         functions = [*decide, self.classes_.take]
         return like(X, self._map("classify", X, functions, (), self.classes_.dtype))
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, of shape (n, c). Lazy if `X` is."""
-        self._check_fitted()
-        return self._by_class(X, self._rule.posteriors)
+        return self._by_class(X, self._answerer().probabilities)
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's log probability, up to a constant for each image and before calibration.
+
+        Parameters
+        ----------
+        X : array of shape (n, p) or (n, height, width[, channel])
+
+        Returns
+        -------
+        array of shape (n, c)
+            For two classes of shape (n,): the second's score less the first's. Lazy if `X` is.
+        """
+        decisions = self._answerer().decisions
+        return (self._by_image if len(self.classes_) == 2 else self._by_class)(X, decisions)
+
+    def predict_top(self, X: Any, n: int) -> "xr.Dataset":
+        """Each image's `n` likeliest labels, best first, and the probability of each.
+
+        Parameters
+        ----------
+        X : array of shape (samples, p) or (samples, height, width[, channel])
+        n : int
+            At most the number of classes.
+
+        Returns
+        -------
+        xarray.Dataset
+            `label` and `confidence` over (sample, rank), with ranks from 1. Lazy if `X` is.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_digits
+        >>> from bigsubspace import LDA
+        >>> X, y = load_digits(return_X_y=True)
+        >>> LDA().fit(X, y).predict_top(X[2:3], 2).label.values
+        array([[2, 8]])
+        """
+        import xarray as xr
+
+        found = self._shortlists(X, n)
+        labels = labels_at(self.classes_, found["classes"])
+        variables = {
+            name: like(X, values, ("rank",)) if is_labelled(X) else (("sample", "rank"), values)
+            for name, values in {"label": labels, "confidence": found["confidence"]}.items()
+        }
+        return xr.Dataset(variables, {"rank": np.arange(1, n + 1)})
+
+    def calibrate(self, X: Any, y: Any) -> Self:
+        """Make the probabilities honest, and learn how far known images lie from their classes.
+
+        One temperature is fitted by log loss. No label changes. Fitting again drops it.
+
+        Parameters
+        ----------
+        X : array of shape (n, p) or (n, height, width[, channel])
+            Images that the model was not fitted to. Of a large set, 16,384 are used.
+        y : array of shape (n,)
+            Their labels, which must be among `classes_`.
+
+        Returns
+        -------
+        self
+        """
+        answerer, table = self._answerer(), self._matching_images(X)
+        labels = count_labels(table, y, at_least=1)
+        numbers = {label: number for number, label in enumerate(self.classes_.tolist())}
+        if unknown := [label for label in labels.classes.tolist() if label not in numbers]:
+            raise InputError(
+                f"The label {unknown[0]!r} is not one of the model's classes, such as "
+                f"{next(iter(numbers))!r}. Calibrate on images of known classes alone."
+            )
+        truth = np.array([numbers[label] for label in labels.classes.tolist()])
+        found = calibrate(labels.attach(table), self._features(), answerer, truth)
+        if found is None:
+            raise InputError("Every image is of a class with prior 0. Calibrate on other images.")
+        self._set_calibration(found)
+        return self
+
+    def novelty(self, X: Any) -> Any:
+        """The share of the calibration images that lie nearer to a known class than each image.
+
+        So ``novelty > 0.95`` turns away strangers, and about 5% of known images.
+
+        Parameters
+        ----------
+        X : array of shape (n, p) or (n, height, width[, channel])
+
+        Returns
+        -------
+        array of shape (n,)
+            From 0 to 1. Lazy if `X` is.
+        """
+        answerer = self._answerer()
+        if answerer.calibration is None:
+            raise InputError(
+                "novelty needs a calibrated model. Call calibrate(X, y) first, with known images "
+                "that the model was not fitted to."
+            )
+        return self._by_image(X, answerer.novelty)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the images that are given their own label."""
@@ -54,6 +196,64 @@ class Predicts(ClassifierMixin):
             (right,) = compute("classify", right)
         return float(np.average(right, weights=sample_weight))
 
+    @property
+    def _calibration(self) -> Calibration | None:
+        if "temperature_" not in vars(self):
+            return None
+        return Calibration(self.temperature_, self.known_distances_)
+
+    def _set_calibration(self, calibration: Calibration | None) -> None:
+        """Keep a calibration. Every fit passes None, since it voids the last one."""
+        if calibration is None:
+            vars(self).pop("temperature_", None)
+            vars(self).pop("known_distances_", None)
+        else:
+            self.temperature_: float = calibration.temperature
+            self.known_distances_: np.ndarray = calibration.distances
+
+    def _note_images(self, *training: Any) -> None:
+        self._set_calibration(None)
+        super()._note_images(*training)
+
+    def _features(self) -> list[Function]:
+        return []
+
+    def _answerer(self) -> Answerer:
+        self._check_fitted()
+        own = hasattr(self, "predict_proba") and not isinstance(self._rule, GaussianRule)
+        return Answerer(self._rule, len(self.classes_), self._calibration, own)
+
+    def _shortlists(
+        self,
+        X: Any,
+        length: int,
+        *,
+        reject: float | None = None,
+        groups: Any = None,
+        at_most: int | None = None,
+    ) -> PerImage:
+        """Every answer for each image, in one pass, as the records of `shortlist_dtype`."""
+        answerer = self._answerer()
+        if check_count("The number of labels", length) > answerer.n_classes:
+            raise InputError(
+                f"The top {length:,} labels were asked for, but the model has "
+                f"{answerer.n_classes:,} classes. Ask for no more than that."
+            )
+        if groups is None and at_most is None:
+            functions = [*self._features(), partial(answerer.shortlists, length, reject)]
+            return self._map("classify", X, functions, (), shortlist_dtype(length))
+        if groups is None or at_most is None:
+            raise InputError("groups and at_most go together, as in groups=cell, at_most=2.")
+        return grouped_shortlists(
+            self._matching_images(X),
+            self._features(),
+            answerer,
+            groups=column_source(groups),
+            at_most=check_count("at_most", at_most),
+            length=length,
+            reject=reject,
+        )
+
     def _by_image(self, X: Any, function: Function) -> Any:
         return like(X, self._map("classify", X, [*self._features(), function]))
 
@@ -67,5 +267,4 @@ class PredictsLogs(Predicts):
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`, without underflow. Lazy if `X` is."""
-        self._check_fitted()
-        return self._by_class(X, self._rule.log_posteriors)
+        return self._by_class(X, self._answerer().log_probabilities)

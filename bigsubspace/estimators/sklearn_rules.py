@@ -93,6 +93,10 @@ class ForeignRule:
         raise_above_rest(scores, predicted, ~predicted)
         return scores
 
+    def neighbors(self, features: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest training rows, if the classifier has `kneighbors`."""
+        return self.fitted[features.shape[1]].kneighbors(features, count)
+
     def distances(self, features: np.ndarray) -> np.ndarray:
         """How far each row is from the nearest class mean."""
         return self.gauge.distances(features)

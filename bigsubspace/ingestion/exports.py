@@ -1,6 +1,7 @@
-"""One lazy result for each image, written beside the images' own columns as CSV or Zarr."""
+"""Lazy results for each image, written beside the images' own columns as CSV or Zarr."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -36,42 +37,49 @@ def export_kind(url: Url, store_kind: str, force: bool) -> str:
 def export(
     url: Url,
     kind: str,
-    name: str,
-    values: da.Array,
+    results: dict[str, da.Array],
     dataset: "xr.Dataset",
     truth: "xr.DataArray | None",
     force: bool,
-) -> int:
-    """Write `path`, the values, and the other columns. Returns how many values equal `truth`."""
+) -> Counter[str]:
+    """Write `path`, the results, and the dataset's other columns.
+
+    Returns how many predictions are "right", by `truth`, and how many are empty, for "strangers".
+    """
     given = [str(key) for key in dataset.data_vars if key != "images"]
-    renamed = _names_apart(given, name, values.shape[1:])
+    renamed = _names_apart(given, results)
     others = {renamed[key]: dataset[key].data for key in given}
+    chunks = next(iter(results.values())).chunks[0]
     # A store made from an array has no paths, so there an image goes by its row number.
-    columns = {"path": da.arange(len(values), chunks=values.chunks[:1]), name: values} | others
-    against = None if truth is None else renamed[str(truth.name)]
+    columns = {"path": da.arange(sum(chunks), chunks=(chunks,))} | results | others
+
+    def counts_in(batch: Mapping[str, np.ndarray | da.Array]) -> dict[str, Any]:
+        masks = {"strangers": batch["prediction"] == ""} if "novelty" in results else {}
+        if truth is not None:
+            masks["right"] = same_labels(batch["prediction"], batch[renamed[str(truth.name)]])
+        return {name: mask.sum() for name, mask in masks.items()}
+
     if kind != "file":
         written = write_columns(url, columns, kind=kind, force=force)
-        if against is None:
-            return 0
-        return int(
-            compute("score", same_labels(written[name].data, written[against].data).sum())[0]
-        )
+        lazy = counts_in({name: written[name].data for name in columns})
+        sums = compute("score", *lazy.values()) if lazy else ()
+        return Counter(dict(zip(lazy, map(int, sums), strict=True)))
 
-    right = 0
+    counts: Counter[str] = Counter()
 
     def frames() -> Iterator[pd.DataFrame]:
-        nonlocal right
-        for batch in _batches(columns, values.chunks[0]):
-            right += 0 if against is None else int(same_labels(batch[name], batch[against]).sum())
+        for batch in _batches(columns, chunks):
+            counts.update({name: int(count) for name, count in counts_in(batch).items()})
             yield pd.concat([_frame(*item) for item in batch.items()], axis=1)
 
     write_csv(url, frames(), force)
-    return right
+    return counts
 
 
-def _names_apart(given: list[str], name: str, width: tuple[int, ...]) -> dict[str, str]:
+def _names_apart(given: list[str], results: dict[str, da.Array]) -> dict[str, str]:
     """What each of the store's columns is called in the output. A clash adds `_given`."""
-    new = {name, *(_numbered(name, width[0]) if width else [])}
+    new = set(results)
+    new.update(*(_numbered(name, x.shape[1]) for name, x in results.items() if x.ndim > 1))
     taken = new | {key.casefold() for key in given}
     renamed = {}
     for key in given:

@@ -25,7 +25,7 @@ def sample_of(scores, truth, rows=slice(None)):
 
 
 @pytest.mark.parametrize(
-    ("c", "scale", "tolerance"), [(2, 1e-12, 1e-5), (10, 1e14, 1e-5), (1000, 7.0, 1e-3)]
+    ("c", "scale", "tolerance"), [(2, 1e-12, 1e-4), (10, 1e14, 1e-4), (1000, 7.0, 1e-3)]
 )
 def test_the_temperature_has_the_least_log_loss_on_any_scale(c, scale, tolerance):
     scores, truth = drawn(400, c, scale)
@@ -54,10 +54,17 @@ def test_no_mistake_in_a_few_images_does_not_make_for_certainty():
     assert softmax(scores[0] / temperature) == pytest.approx([19 / 20, 1 / 20])
 
 
+def test_one_wild_outlier_hardly_moves_the_temperature():
+    scores, truth = drawn(400, 5, 1.0)
+    before = sample_of(scores, truth).fit().temperature
+    scores[0, truth[0]] = -3000
+    assert sample_of(scores, truth).fit().temperature == pytest.approx(before, rel=0.02)
+
+
 def test_scores_that_mislead_end_in_equal_probabilities():
     scores, truth = drawn(200, 4, 1.0)
     temperature = sample_of(-scores, truth).fit().temperature
-    assert softmax(scores / temperature, axis=1) == pytest.approx(0.25)
+    assert softmax(scores / temperature, axis=1) == pytest.approx(0.25, abs=1e-5)
 
 
 def test_images_of_a_class_that_the_rule_cannot_give_are_left_out():

@@ -4,7 +4,9 @@ Both come from a sample of those images, which merges in bounded space and does 
 the partitions. Up to `SAMPLED_IMAGES`, it is all of them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,8 +16,9 @@ SAMPLED_IMAGES = 2**14
 # An image's classes are taken in order of score: so many one by one, and the rest in runs, each
 # longer than the last by this factor. A run stands for its classes by their mean score.
 SINGLE_CLASSES, RUN_GROWTH = 40, 1.2
-# The temperature is sought within a factor of e to this power of the scores' own spread.
-SEARCH_RANGE = 25
+# This is added to each image's likelihood, so that a few outliers or wrong labels cannot make the
+# model timid about all the rest.
+LEAST_LIKELIHOOD = 1e-8
 
 
 @dataclass(frozen=True)
@@ -102,28 +105,34 @@ def _runs(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _least_loss(own: np.ndarray, runs: np.ndarray, lengths: np.ndarray) -> float:
-    """The temperature of least log loss, from each image's gaps below its best score.
-
-    The loss is convex in 1 / temperature, and least where the gap that the probabilities lead one
-    to expect is, on average, the gap of the true class.
-    """
-    from scipy.optimize import brentq
-
-    possible = np.isfinite(runs)
-    weights, gaps = possible * lengths, np.where(possible, runs, 0)
-    if not gaps.any():
+    """The temperature of least log loss, from each image's gaps below its best score."""
+    has_rival = np.isfinite(runs[:, 1])
+    own, runs = own[has_rival], runs[has_rival]
+    gaps = runs[np.isfinite(runs) & (runs > 0)]
+    if not len(gaps):
         return 1.0
-    # With no mistake the loss falls for ever, toward certainty. So by Laplace's rule of
-    # succession, the runner-up is taken to be right once in n + 2 times.
-    observed = own.mean() or gaps[:, 1].mean() / (len(own) + 2)
-    spread = np.median(gaps[gaps > 0])
 
-    def excess(log_ratio: float) -> float:
-        odds = weights * np.exp(gaps / -(spread * np.exp(log_ratio)))
-        return (np.vecdot(odds, gaps) / odds.sum(axis=1)).mean() - observed
+    def loss(log_temperature: float, doubt: float = 0.0) -> float:
+        """With the runner-up taken to be right in a share `doubt` of the images."""
+        coldness = np.exp(-log_temperature)
+        totals = np.log(np.exp(-coldness * runs) @ lengths)
+        of_truth = -np.logaddexp(-coldness * own - totals, np.log(LEAST_LIKELIHOOD))
+        return np.mean((1 - doubt) * of_truth + doubt * (coldness * runs[:, 1] + totals))
 
-    if excess(SEARCH_RANGE) <= 0:  # The scores are no better than chance.
-        return float(spread * np.exp(SEARCH_RANGE))
-    if excess(-SEARCH_RANGE) >= 0:
-        return float(spread * np.exp(-SEARCH_RANGE))
-    return float(spread * np.exp(brentq(excess, -SEARCH_RANGE, SEARCH_RANGE, xtol=1e-9)))
+    # Beyond these, the probabilities are all equal, or all 0 and 1.
+    coldest, warmest = np.log(gaps.min()) - 4, np.log(gaps.max()) + 12
+    best = _minimum(loss, coldest, warmest)
+    mistakes = own[own > 0]
+    if not (np.exp(-mistakes / np.exp(best)) > LEAST_LIKELIHOOD).any():
+        # With no mistake to go by, the loss falls for ever, toward certainty. So by Laplace's rule
+        # of succession, the runner-up is taken to be right once in n + 2 times.
+        best = _minimum(partial(loss, doubt=1 / (len(own) + 2)), coldest, warmest)
+    return float(np.exp(best))
+
+
+def _minimum(function: Callable[[float], float], low: float, high: float) -> float:
+    """Where a function is least that may have several dips, each wider than 1."""
+    from scipy.optimize import minimize_scalar
+
+    rough = min(np.arange(low, high), key=function)
+    return minimize_scalar(function, bounds=(rough - 1, rough + 1), options={"xatol": 1e-7}).x

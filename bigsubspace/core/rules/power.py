@@ -101,6 +101,10 @@ class PowerRule:
         """Each class's probability, of shape (rows, c)."""
         return self.rule.posteriors(self.transform(features))
 
+    def neighbors(self, features: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The nearest training rows, if the rule is one of neighbours."""
+        return self.rule.neighbors(self.transform(features), count)
+
     def leading(self, k: int) -> "PowerRule":
         """The rule in its first k dimensions."""
         transform = PowerTransform(*(values[:k] for values in astuple(self.transform)))

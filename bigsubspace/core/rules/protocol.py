@@ -49,6 +49,12 @@ class Rule(Protocol):
     def leading(self, k: int) -> "Rule":
         """The rule in its first k dimensions, which must be a number that it was fitted for."""
 
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        """The class number of each row."""
+
+    def posteriors(self, features: np.ndarray) -> np.ndarray:
+        """Each class's probability before any calibration, of shape (rows, c)."""
+
     def log_scores(self, features: np.ndarray) -> np.ndarray:
         """The log probability of each class, up to a constant for each row, of shape (rows, c).
 
