@@ -51,10 +51,15 @@ class GaussianRule:
         # Without what is cached, which would change the key of a checkpoint.
         return type(self), (self.means, self.whiteners, self.priors, self.limit, self.precision)
 
+    @property
+    def slopes(self) -> np.ndarray:
+        """Of a linear rule: how each class's cost grows with each feature, of shape (c, k)."""
+        return 2 * (self._shifts @ self.whiteners[0] if len(self.whiteners) else self._shifts)
+
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The class number of each row."""
         best, k = np.zeros(len(features), np.intp), self.means.shape[1]
-        if self._is_quadratic and self._kernel(len(features), k):
+        if self.is_quadratic and self._kernel(len(features), k):
             return self.judge(features, best, np.array([k]))[0][0]
         for tile in self._tiles(len(features)):
             best[tile] = self._costs(features[tile]).argmin(axis=1)
@@ -65,16 +70,13 @@ class GaussianRule:
         change it. The rounding of this rule's own `precision` is allowed for, and any overflow.
         """
         best = np.empty(len(features), np.intp)
-        if self._is_quadratic:
+        if self.is_quadratic:
             for tile in tiles(len(features), len(self.means), at_least=256):
                 best[tile] = self._sole_candidates(features[tile], errors)
             return best
         margin = 4 * errors * np.linalg.norm(self._shifts[self.priors > 0], axis=1).max()
         for tile in self._tiles(len(features)):
-            costs = self._costs(features[tile])
-            winners = np.arange(len(costs)), costs.argmin(axis=1)
-            least, costs[winners] = costs[winners], np.inf
-            best[tile] = np.where(costs.min(axis=1) - least > margin, winners[1], IN_DOUBT)
+            best[tile] = clear_winners(self._costs(features[tile]), margin)
         return best
 
     def log_posteriors(self, features: np.ndarray) -> np.ndarray:
@@ -107,7 +109,7 @@ class GaussianRule:
         new ones, so the new images of an outlying class fall farther from its mean.
         """
         known, least = self.priors > 0, np.empty(len(features))
-        if self._is_quadratic:
+        if self.is_quadratic:
             for tile in self._tiles(len(features)):
                 least[tile] = self._squares(features[tile])[:, known].min(axis=1)
             return least
@@ -125,7 +127,7 @@ class GaussianRule:
         predicted = np.empty((len(dimensions), len(features)), np.intp)
         excess = np.empty(predicted.shape)
         inputs = self._inputs(features[:, : dimensions[-1]])
-        near = len(dimensions) if self._is_quadratic else _nested_count(dimensions)
+        near = len(dimensions) if self.is_quadratic else _nested_count(dimensions)
         if near:
             predicted[:near], excess[:near] = self._judge_nested(inputs, truth, dimensions[:near])
         for at, k in enumerate(dimensions[near:], start=near):
@@ -159,7 +161,7 @@ class GaussianRule:
         """The compiled loop, for a large job. It rounds differently, so past jobs have no say."""
         if rows * len(self.means) * k < KERNEL_DEVIATIONS or self.precision is not np.float64:
             return None
-        return (quadratic_kernel if self._is_quadratic else linear_kernel)(KERNEL_COST)
+        return (quadratic_kernel if self.is_quadratic else linear_kernel)(KERNEL_COST)
 
     def _sole_candidates(self, features: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """`predict_roughly` for a quadratic rule."""
@@ -176,7 +178,7 @@ class GaussianRule:
 
     def _costs(self, features: np.ndarray) -> np.ndarray:
         """The costs in all k dimensions, up to a constant for each row."""
-        if self._is_quadratic:
+        if self.is_quadratic:
             return self._squares(features) + self._constants[-1]
         return self._linear_costs(self._inputs(features))
 
@@ -201,7 +203,7 @@ class GaussianRule:
         """z for each dimension, class and row, laid out with the longer of the last two inside."""
         c, k = len(self.means), inputs.shape[1]
         rows_inside = c < min(MANY_CLASSES, len(inputs))
-        if self._is_quadratic:
+        if self.is_quadratic:
             affine = np.ones_like(inputs, np.dtype(self.precision), shape=(len(inputs), k + 1))
             affine[:, 1:] = inputs
             maps = self._stacked[: k * c, : k + 1]
@@ -215,17 +217,18 @@ class GaussianRule:
     def _tiles(self, rows: int) -> list[slice]:
         """Runs of rows to find `_costs` for."""
         c, k = self.means.shape
-        if self._is_quadratic:
+        if self.is_quadratic:
             return self._deviation_tiles(rows, k)
         return tiles(rows, c + k, at_least=128)
 
     def _deviation_tiles(self, rows: int, k: int) -> list[slice]:
         """Runs of rows to find `_deviations` for."""
         width = len(self.means) * k * np.dtype(self.precision).itemsize // 16
-        return tiles(rows, width, at_least=32 if self._is_quadratic else 2)
+        return tiles(rows, width, at_least=32 if self.is_quadratic else 2)
 
     @property
-    def _is_quadratic(self) -> bool:
+    def is_quadratic(self) -> bool:
+        """Whether each class has its own covariance."""
         return len(self.whiteners) > 1
 
     @cached_property
@@ -236,7 +239,7 @@ class GaussianRule:
     @cached_property
     def _shifts(self) -> np.ndarray:
         """Each class's z at the origin, of shape (c, k)."""
-        if self._is_quadratic:
+        if self.is_quadratic:
             return np.matvec(self.whiteners, self._origin - self.means)
         return np.negative(self._inputs(self.means), order="F")
 
@@ -265,11 +268,22 @@ class GaussianRule:
         """The terms that do not depend on y, for each k and class."""
         with np.errstate(divide="ignore"):
             constants = np.broadcast_to(-2 * np.log(self.priors), self.means.shape[::-1])
-        if self._is_quadratic:
+        if self.is_quadratic:
             return constants - 2 * np.log(self.whiteners.diagonal(axis1=1, axis2=2).T).cumsum(
                 axis=0
             )
         return constants
+
+
+def clear_winners(costs: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """Where each row's least cost is, or `IN_DOUBT` if the next is within its margin.
+
+    The costs are overwritten.
+    """
+    rows, best = np.arange(len(costs)), costs.argmin(axis=1)
+    least, costs[rows, best] = costs[rows, best], np.inf
+    # `argmin` is quicker than `min` along short rows.
+    return np.where(costs[rows, costs.argmin(axis=1)] - least > margins, best, IN_DOUBT)
 
 
 def _running_sums(terms: np.ndarray) -> np.ndarray:
