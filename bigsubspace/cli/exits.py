@@ -121,13 +121,12 @@ class Commands(click.Group):
         try:
             with _prompt_stop(tell):
                 return super().invoke(ctx)
-        except click.ClickException as error:
-            error.message = escape_controls(error.message)
-            raise
+        except click.UsageError as error:
+            raise click.UsageError(escape_controls(error.format_message()), error.ctx) from None
         except BrokenPipeError:
             raise
         except (BigsubspaceError, MemoryError, OSError, KeyboardInterrupt) as error:
-            from bigsubspace.storage.locations import redact
+            from bigsubspace.storage.failures import redact
 
             message, code = _message_and_code(error)
             tell(redact("\n".join([message, *getattr(error, "__notes__", [])])), code)

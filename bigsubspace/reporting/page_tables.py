@@ -11,7 +11,7 @@ from bigsubspace.estimators.inputs import shape_text
 from bigsubspace.evaluation.queries import Point, mcnemar
 from bigsubspace.reporting.evidence import Evidence
 from bigsubspace.reporting.summary import Summary, p_text, rate_text, rates_at
-from bigsubspace.storage.locations import redact
+from bigsubspace.storage.failures import redact
 
 
 @dataclass(frozen=True)

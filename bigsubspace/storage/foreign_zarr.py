@@ -10,7 +10,8 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
 from bigsubspace.errors import BigsubspaceError, StoreError
 from bigsubspace.storage.arrays import ShardedArray, StoredArray, unseen
-from bigsubspace.storage.locations import AccessDeniedError, Location, redact, retried
+from bigsubspace.storage.failures import AccessDeniedError, redact, retried
+from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import AlteredManifestError, Manifest, read_mark
 from bigsubspace.storage.zarr_store import LocationStore
 

@@ -1,12 +1,10 @@
 """A local path or fsspec URL, with retries, all-or-nothing writes and a name fit to print."""
 
-import errno
 import io
 import os
 import posixpath
 import re
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,64 +15,24 @@ from urllib.parse import quote, unquote, urlsplit
 import fsspec
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
-from bigsubspace.errors import BigsubspaceError, InputError, StoreError
+from bigsubspace.errors import InputError
 from bigsubspace.storage import local_files
+from bigsubspace.storage.failures import (
+    ABSENT,
+    AccessDeniedError,
+    is_denial,
+    redact,
+    retried,
+    service_code,
+)
 from bigsubspace.storage.remote_file import RemoteFile
 
 T = TypeVar("T")
 Url: TypeAlias = "str | os.PathLike[str] | Location"
 
 ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray")
-RETRY_PAUSES = (0.1, 0.5, 2.0)
 _FETCH_BYTES = 4 << 20
-_ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-_LASTING_ERRNOS = {errno.EACCES, errno.EEXIST, errno.EINVAL, errno.ENOSPC, errno.EROFS}
 _READ_ONLY_PROTOCOLS = ("http", "https", "ftp")
-
-
-class AccessDeniedError(StoreError):
-    """The storage does not let this user do that."""
-
-
-def redact(text: str) -> str:
-    """Drop the user, password and query of every URL in `text`."""
-    # A password may hold a slash, as AWS keys do. Digits and a slash after the colon are a port.
-    text = re.sub(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)[^\s@]*)?[^/\s]*@", "", text)
-    return re.sub(r"(\w://[^\s?]*)\?[^\s'\"]*", r"\1", text)
-
-
-def retried(action: Callable[[], T], what: str) -> T:
-    """Run a storage call, again if the failure may pass. A missing file is left to the caller."""
-    pauses = iter(RETRY_PAUSES)
-    while True:
-        try:
-            return action()
-        except (BigsubspaceError, MemoryError, *_ABSENT):
-            raise
-        except Exception as error:  # Each fsspec backend has exception types of its own.
-            code = getattr(error, "errno", None)
-            lasting = isinstance(error, PermissionError) or code in _LASTING_ERRNOS
-            pause = None if lasting else next(pauses, None)
-            if pause is None:
-                # Not chained: the original message may quote a signed URL.
-                code_name = _service_code(error) or type(error).__name__
-                raise (AccessDeniedError if _is_denial(error) else StoreError)(
-                    f"Cannot {what}: {code_name}: {redact(str(error)).rstrip('.')}. "
-                    "Check the path, the permissions and the connection."
-                ) from None
-            time.sleep(pause)
-
-
-def _is_denial(error: Exception) -> bool:
-    return isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
-
-
-def _service_code(error: Exception) -> str | None:
-    """S3's own name for a failure. s3fs turns dozens of them into one errno."""
-    match getattr(error.__cause__, "response", None):
-        case {"Error": {"Code": str(code)}}:
-            return code
-    return None
 
 
 @dataclass(frozen=True, repr=False)
@@ -196,20 +154,20 @@ class Location:
             try:
                 return fs.cat_file(path, start=start, end=stop, **options)
             except OSError as error:
-                if _service_code(error) in ("InvalidRange", "416"):  # It starts past the end.
+                if service_code(error) in ("InvalidRange", "416"):  # It starts past the end.
                     return b""
                 raise
 
         try:
             return self._call("read", fetch)
-        except _ABSENT:
+        except ABSENT:
             return None
 
     def info(self) -> dict[str, Any] | None:
         """What the file system knows of this path, or None if nothing is there."""
         try:
             return self._call("look up", self._look_up)
-        except _ABSENT:
+        except ABSENT:
             return None
 
     def _look_up(self, fs: fsspec.AbstractFileSystem, path: str) -> dict[str, Any]:
@@ -217,12 +175,12 @@ class Location:
             return fs.info(path)
         except Exception as error:
             # A server may know, or allow, the files of a store and not its folder.
-            is_hidden = _is_denial(error) or (self.is_web and isinstance(error, FileNotFoundError))
+            is_hidden = is_denial(error) or (self.is_web and isinstance(error, FileNotFoundError))
             if is_hidden and any(_is_visible(fs, f"{path}/{name}") for name in ZARR_DOCUMENTS):
                 return {"name": path, "type": "directory", "size": 0}
             # S3 answers a look-up with a bare status, and a read with the cause.
-            if (_service_code(error) or "").isdecimal() and self.parent != self:
-                with suppress(*_ABSENT):
+            if (service_code(error) or "").isdecimal() and self.parent != self:
+                with suppress(*ABSENT):
                     fs.cat_file(path, start=0, end=1)
             raise
 
@@ -238,7 +196,7 @@ class Location:
                 return fs.names_in(path)
             return map(posixpath.basename, set(fs.ls(path, detail=False)) - {path})
 
-        with suppress(*_ABSENT, *([AccessDeniedError] if self.is_web else [])):
+        with suppress(*ABSENT, *([AccessDeniedError] if self.is_web else [])):
             return sorted(set(self._call("list", names)) - {"", ".", ".."})
         return []
 
@@ -301,7 +259,7 @@ class Location:
         self.check_writable()
         try:
             self._call(verb, action)
-        except _ABSENT as error:
+        except ABSENT as error:
             raise InputError(
                 f"Cannot {verb} {self}: {redact(str(error))}. Check the folder or bucket."
             ) from None
@@ -321,7 +279,7 @@ class Location:
                 fs.rm_file(left)
 
         self.check_writable()
-        with suppress(*_ABSENT):
+        with suppress(*ABSENT):
             self._call("delete", delete)
 
     def files(self) -> dict[str, dict[str, Any]]:
@@ -344,6 +302,6 @@ def _is_visible(fs: fsspec.AbstractFileSystem, path: str) -> bool:
     try:
         return bool(fs.info(path))
     except Exception as error:
-        if isinstance(error, _ABSENT) or _is_denial(error):
+        if isinstance(error, ABSENT) or is_denial(error):
             return False
         raise

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from bigsubspace.errors import InputError, OutputExistsError
+from bigsubspace.storage.failures import AccessDeniedError
 from bigsubspace.storage.local_files import PARTIAL_SUFFIX, check_folder_of
-from bigsubspace.storage.locations import AccessDeniedError, Location, Url
+from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import DOCUMENT, PENDING, members_of, read_mark
 
 if TYPE_CHECKING:

@@ -130,7 +130,7 @@ def test_a_passing_error_is_retried(store, monkeypatch, failures, succeeds):
             raise errors.pop()
         return fetch(*arguments, **options)
 
-    monkeypatch.setattr(locations, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("bigsubspace.storage.failures.RETRY_PAUSES", (0, 0, 0))
     monkeypatch.setattr(LocalFileSystem, "cat_file", flaky)
     if succeeds:
         np.testing.assert_array_equal(stored.read(0, 9), IMAGES[:9])

@@ -11,7 +11,8 @@ import zarr
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion.stacks.stack_rows import StackRows
 from bigsubspace.storage.arrays import StoredArray
-from bigsubspace.storage.locations import Location, redact
+from bigsubspace.storage.failures import redact
+from bigsubspace.storage.locations import Location
 from bigsubspace.storage.values import storable
 from bigsubspace.storage.zarr_store import LocationStore
 
