@@ -101,7 +101,7 @@ def _inverse_factors(
     """L^-1 for the largest leading block that is regular in all the matrices, in their place."""
     count, order = covariances.shape[:2]
     levels = ROUNDING * covariances.diagonal(axis1=1, axis2=2) + noise
-    covariances[:, ~np.tri(order, dtype=bool)] = 0
+    np.copyto(covariances, 0, where=~np.tri(order, dtype=bool))
     # LAPACK sees each transposed, so its upper factor is our lower one.
     failures = np.array([dpotrf(b"U", order, matrix, order) for matrix in covariances])
     reached = np.arange(1, order + 1) < np.where(failures, failures, np.inf)[:, None]
