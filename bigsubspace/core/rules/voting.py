@@ -55,6 +55,11 @@ class VotingRule:
         counts = np.bincount(cells, minlength=len(votes) * self.n_classes)
         return counts.reshape(-1, self.n_classes) / self.n_neighbors
 
+    def neighbors(self, features: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and numbers of the nearest training rows, each of shape (rows, count)."""
+        squares, rows = self.index.search(features, count)
+        return squares / 2 if self.metric == "cosine" else np.sqrt(squares), rows
+
     def leading(self, k: int) -> "VotingRule":
         """The rule in its first k dimensions."""
         return replace(self, train=self.train[:, :k])
