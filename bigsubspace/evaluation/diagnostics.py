@@ -50,8 +50,8 @@ def normality(scores: Any, labels: Any = None, *, random_state: Any = 0) -> pd.D
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> normality(load_iris().data[:50, :2]).royston_p.round(3).item()
-    0.245
+    >>> normality(load_iris().data[:50, :2]).royston.round(3).item()
+    2.698
     """
     table, census = labelled_table(score_source(scores), labels)
     counts = np.zeros(1, int) if census is None else census.counts

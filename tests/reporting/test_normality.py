@@ -6,16 +6,17 @@ from scipy import stats
 from sklearn.datasets import load_iris
 
 import bigsubspace as bs
+from bigsubspace.core.normality import kurtosis_moments, skewness_moments
 from bigsubspace.core.sampling import row_keys
 from bigsubspace.errors import InputError
+from bigsubspace.evaluation.diagnostics import normality_table
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 
 
 def test_the_published_values_for_iris():
     found = bs.normality(IRIS[:50, :2]).loc["(all)"]
-    published = {"royston": 2.698, "royston_p": 0.245, "skewness": 0.760, "skewness_p": 0.944}
-    published |= {"kurtosis": 0.093, "kurtosis_p": 0.926, "n": 50, "tested": 50}
+    published = {"royston": 2.698, "skewness": 0.760, "kurtosis": 0.093, "n": 50, "tested": 50}
     assert {name: round(found[name], 3) for name in published} == published
 
 
@@ -26,12 +27,7 @@ def test_mardia_follows_the_definitions(shape):
     products = centred @ np.linalg.inv(np.cov(rows.T, bias=True)) @ centred.T
     skewness = n * (products**3).mean() / 6
     kurtosis = ((products.diagonal() ** 2).mean() - k * (k + 2)) / np.sqrt(8 * k * (k + 2) / n)
-    expected = {
-        "skewness": skewness,
-        "skewness_p": stats.chi2.sf(skewness, k * (k + 1) * (k + 2) / 6),
-        "kurtosis": kurtosis,
-        "kurtosis_p": 2 * stats.norm.sf(abs(kurtosis)),
-    }
+    expected = {"skewness": skewness, "kurtosis": kurtosis}
     found = bs.normality(rows).iloc[0]
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-8, abs=0)
 
@@ -40,8 +36,49 @@ def test_mardia_follows_the_definitions(shape):
 def test_royston_of_one_light_tailed_column_is_shapiro_and_wilks_test(n):
     column = np.random.default_rng(1).random(n)
     assert stats.kurtosis(column) < 0
-    found = bs.normality(column[:, None]).royston_p.item()
-    assert found == pytest.approx(stats.shapiro(column).pvalue, rel=1e-5)
+    found = bs.normality(column[:, None]).royston.item()
+    assert stats.chi2.sf(found, 1) == pytest.approx(stats.shapiro(column).pvalue, rel=1e-5)
+
+
+@pytest.mark.parametrize("n", [30, 300])
+def test_the_kurtosis_of_one_column_is_anscombe_and_glynns_test(n):
+    column = np.random.default_rng(2).standard_t(12, n)
+    found = bs.normality(column[:, None]).kurtosis_p.item()
+    assert found == pytest.approx(stats.kurtosistest(column).pvalue, rel=0.03)
+
+
+@pytest.mark.parametrize(("n", "k"), [(6, 1), (9, 3), (12, 9)])
+def test_the_exact_moments_are_those_of_simulated_samples(n, k):
+    rows = np.random.default_rng(0).normal(size=(20_000, n, k))
+    basis = np.linalg.qr(rows - rows.mean(axis=1, keepdims=True)).Q
+    products = n * basis @ basis.mT
+    b1 = (products * products * products).mean(axis=(1, 2))
+    b2 = (products.diagonal(axis1=1, axis2=2) ** 2).mean(axis=1)
+    for values, (mean, *central) in [(b1, skewness_moments(n, k)), (b2, kurtosis_moments(n, k))]:
+        for power, exact in enumerate([0, *central], start=1):
+            terms = (values - mean) ** power
+            assert abs(terms.mean() - exact) < 4 * stats.sem(terms)
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "correlation"), [(15, 2, 0), (40, 6, -0.19), (60, 8, 0.8), (200, 40, 0)]
+)
+def test_each_test_rejects_about_one_normal_sample_in_twenty(n, k, correlation):
+    covariance = np.where(np.eye(k), 1, correlation)
+    samples = np.random.default_rng(0).multivariate_normal(np.zeros(k), covariance, (300, n))
+    table = normality_table([(at, n, rows) for at, rows in enumerate(samples)])
+    for name in ("royston_p", "skewness_p", "kurtosis_p"):
+        assert 0.02 <= (table[name] < 0.05).mean() <= 0.085, name
+        assert 0.4 < (table[name] < 0.5).mean() < 0.6, name
+
+
+def test_royston_of_many_correlated_columns():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(2000, 100)) + random.normal(size=(2000, 1))
+    found = bs.normality(rows).iloc[0]
+    assert found.royston > 0
+    assert found.royston_p > 0.01
+    assert bs.normality(np.exp(rows / 10)).royston_p.item() < 1e-20
 
 
 def test_a_wildly_skewed_column_gives_a_finite_statistic():
