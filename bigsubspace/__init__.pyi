@@ -1,6 +1,7 @@
 from . import errors as errors
 from .engine.plans import Plan as Plan
 from .engine.runtime.checkpoints import checkpoint as checkpoint
+from .engine.runtime.clusters import start_cluster as start_cluster
 from .estimators.classifiers import GaussianML as GaussianML
 from .estimators.classifiers import KNeighbors as KNeighbors
 from .estimators.classifiers import NearestCentroid as NearestCentroid

@@ -47,19 +47,6 @@ def emit(document: dict[str, Any], text: str, as_json: bool) -> None:
         click.echo(escape_controls(text))
 
 
-def _size(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    from dask.utils import parse_bytes
-
-    try:
-        if (size := parse_bytes(text)) >= 2**27:
-            return size
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} is not a size of 128MiB or more, such as 4GB.")
-
-
 def cluster_options(command: Command) -> Command:
     """Add the options that say where a command runs, and run it there."""
 
@@ -73,7 +60,6 @@ def cluster_options(command: Command) -> Command:
     @click.option(
         "--memory-limit",
         metavar="SIZE",
-        callback=_size,
         help="Of each worker started, such as 4GB.",
     )
     @click.option(
@@ -83,7 +69,7 @@ def cluster_options(command: Command) -> Command:
     def run(
         scheduler: str | None,
         workers: int | None,
-        memory_limit: int | None,
+        memory_limit: str | None,
         checkpoint: str | None,
         **arguments: Any,
     ) -> None:
@@ -123,9 +109,8 @@ def use_processes_if(is_large: bool) -> None:
         _start_workers(None, None)
 
 
-def _start_workers(workers: int | None, memory_limit: int | None) -> None:
-    from bigsubspace.engine.runtime.clusters import local_cluster
+def _start_workers(workers: int | None, memory_limit: str | None) -> None:
+    from bigsubspace.engine.runtime.clusters import start_cluster
 
     stack = click.get_current_context().meta["stack"]
-    cluster = stack.enter_context(local_cluster(workers, memory_limit or "auto"))
-    stack.enter_context(cluster.get_client())
+    stack.enter_context(start_cluster(workers, memory_limit or "auto", dashboard=False))

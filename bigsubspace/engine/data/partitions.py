@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigsubspace.engine.data.sources import GROUP_BYTES, Part, Source
+from bigsubspace.engine.runtime.inside_tasks import stop_if_cancelled
 from bigsubspace.engine.runtime.resources import Resources
 from bigsubspace.engine.runtime.schedulers import QUEUED_ABOVE
 from bigsubspace.errors import InputError
@@ -124,6 +125,7 @@ class Stream:
         pieces = (piece for part in partition.images for piece in part.read(inputs, rows))
         done = 0
         for piece in _evened(pieces, rows):
+            stop_if_cancelled()
             pixels = piece.reshape(len(piece), -1).astype(self.dtype, copy=False)
             here = slice(done, done + len(pixels))
             self._check_finite(pixels, partition.start + done)

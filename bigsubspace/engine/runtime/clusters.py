@@ -1,30 +1,24 @@
-"""Starting, reaching and checking `distributed` clusters."""
+"""Starting and reaching `distributed` clusters."""
 
 import logging
 import os
-import pkgutil
-import time
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from typing import Any
-from weakref import WeakKeyDictionary
+from contextlib import ExitStack, contextmanager, suppress
+from numbers import Integral
 
 import dask
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
 from distributed import Client, LocalCluster
+from distributed.system import MEMORY_LIMIT
 
-from bigsubspace import __version__
-from bigsubspace.engine.runtime.settings import worker_timeout
-from bigsubspace.errors import ClusterError
+from bigsubspace.errors import ClusterError, InputError
 
-# A terminal sends Ctrl-C to the workers too, and each would print a traceback.
-_LEAVE_CTRL_C_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
-# A standard-library function, which a process without bigsubspace can still unpickle.
-_VERSION_PROBE = (pkgutil.resolve_name, "bigsubspace:__version__")
-
-_checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+# Ctrl-C in a terminal and Jupyter's stop button both signal every process of the group.
+_LEAVE_INTERRUPTS_TO_THE_CLIENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# With less, a worker is killed for its memory as soon as it starts.
+LEAST_WORKER_MEMORY = 2**27
 
 
 def active_client() -> Client | None:
@@ -33,11 +27,54 @@ def active_client() -> Client | None:
     return owner if isinstance(owner, Client) else None
 
 
+def start_cluster(
+    workers: int | None = None, memory_limit: int | str = "auto", *, dashboard: bool = True
+) -> Client:
+    """Start worker processes on this machine, and run lazy work on them until they are closed.
+
+    Everything listens on loopback only. Ctrl-C or Jupyter's stop button ends the job and leaves
+    the workers running. In a script, call this under ``if __name__ == "__main__":``.
+
+    Parameters
+    ----------
+    workers : int, optional
+        How many processes, of one thread each. By default, one for each core.
+    memory_limit : int or str, default "auto"
+        Of each worker, in bytes or as text such as "4GB". By default they share the machine's
+        memory equally.
+    dashboard : bool, default True
+        Serve Dask's dashboard. A notebook shows its link when it displays the client.
+
+    Returns
+    -------
+    distributed.Client
+        Now Dask's default scheduler. Closing it, or leaving its ``with`` block, ends the workers.
+    """
+    with ExitStack() as stack:
+        client = _OwningClient(stack.enter_context(local_cluster(workers, memory_limit, dashboard)))
+        client.owned = stack.pop_all()
+    return client
+
+
+class _OwningClient(Client):
+    """A client that closes its cluster with itself."""
+
+    owned = ExitStack()
+
+    def close(self, *arguments: float, **keywords: float) -> None:
+        with self.owned:
+            super().close(*arguments, **keywords)
+
+
 @contextmanager
 def local_cluster(
-    workers: int | None = None, memory_limit: int | str = "auto"
+    workers: int | None = None, memory_limit: int | str = "auto", dashboard: bool = False
 ) -> Iterator[LocalCluster]:
-    """One-thread worker processes on this machine, listening on loopback only."""
+    """The cluster of `start_cluster`, without a client."""
+    workers = CPU_COUNT if workers is None else workers
+    if not isinstance(workers, Integral) or workers < 1:
+        raise InputError(f"workers is {workers!r}. Give a whole number, 1 or more.")
+    memory = _worker_bytes(MEMORY_LIMIT // workers if memory_limit == "auto" else memory_limit)
     environment = dict(os.environ)
     # After an abrupt exit, multiprocessing's tracker frees our semaphores. It need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
@@ -46,14 +83,17 @@ def local_cluster(
     with (
         patience,
         LocalCluster(
-            n_workers=workers or CPU_COUNT,
+            n_workers=workers,
             threads_per_worker=1,
-            memory_limit=memory_limit,
+            memory_limit=memory,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
+            scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,
-            preload=[_LEAVE_CTRL_C_TO_THE_CLIENT],
+            preload=[
+                _LEAVE_INTERRUPTS_TO_THE_CLIENT,
+                *dask.config.get("distributed.worker.preload"),
+            ],
         ) as cluster,
     ):
         # Starting a worker leaves its thread limits in our environment, for any child to inherit.
@@ -61,6 +101,17 @@ def local_cluster(
             del os.environ[name]
         os.environ.update(environment)
         yield cluster
+
+
+def _worker_bytes(memory_limit: int | str) -> int:
+    """A worker's memory limit in bytes. Raises InputError unless a worker could live within it."""
+    with suppress(AttributeError, ValueError):
+        if (size := parse_bytes(memory_limit)) >= LEAST_WORKER_MEMORY:
+            return size
+    raise InputError(
+        f"Each worker's memory limit would be {memory_limit!r}, which is not a size of 128MiB or "
+        "more. Give one such as 4GB, or start fewer workers."
+    )
 
 
 def connect(address: str) -> Client:
@@ -73,85 +124,3 @@ def connect(address: str) -> Client:
             "address, that the scheduler is running and, for tls://, the distributed.comm.tls "
             "settings."
         ) from error
-
-
-def scheduler_lost() -> ClusterError:
-    """The error for a job that its scheduler no longer runs."""
-    return ClusterError(
-        "The scheduler was lost, or cancelled the job. Run it again; with a checkpoint it resumes."
-    )
-
-
-def ready_workers(client: Client) -> dict[str, dict[str, Any]]:
-    """What the scheduler knows of each worker, once one can work and all can run our tasks."""
-    try:
-        workers = _workers(client)
-        if client not in _checked:
-            _check_scheduler(client)
-        if not any(map(_can_work, workers.values())):
-            workers = _await_workers(client)
-        _check_workers(client, set(workers))
-    except (CancelledError, OSError) as error:
-        raise scheduler_lost() from error
-    return workers
-
-
-def _workers(client: Client) -> dict[str, dict[str, Any]]:
-    if client.status != "running":
-        raise scheduler_lost()
-    return client.scheduler_info(n_workers=-1)["workers"]
-
-
-def _can_work(worker: dict[str, Any]) -> bool:
-    """Dask pauses a worker that is short of memory. Unless a task then ends, it stays so."""
-    counts = worker["metrics"].get("task_counts", {})
-    return worker["status"] == "running" or bool(counts.get("executing"))
-
-
-def _await_workers(client: Client) -> dict[str, dict[str, Any]]:
-    deadline = time.monotonic() + worker_timeout()
-    demand = client.submit(int, pure=False)  # Makes an adaptive cluster scale up from zero.
-    try:
-        while not any(map(_can_work, (workers := _workers(client)).values())):
-            if time.monotonic() < deadline:
-                time.sleep(0.1)
-            elif workers:
-                raise ClusterError(
-                    f"Every worker has been paused for {worker_timeout():g} s, which Dask does "
-                    "when their memory is nearly full. Give each more memory."
-                )
-            else:
-                raise ClusterError(
-                    f"The cluster has had no workers for {worker_timeout():g} s. Start some, or "
-                    "wait longer with DASK_BIGSUBSPACE__WORKER_TIMEOUT=10m."
-                )
-    finally:
-        demand.release()
-    return workers
-
-
-def _check_scheduler(client: Client) -> None:
-    try:
-        version = client.run_on_scheduler(*_VERSION_PROBE)
-    except (AttributeError, ImportError):
-        version = None
-    _check_version("The scheduler", version)
-    _checked[client] = set()
-
-
-def _check_workers(client: Client, workers: set[str]) -> None:
-    if new := workers - _checked[client]:
-        answers = client.run(*_VERSION_PROBE, workers=list(new), on_error="return")
-        for address, answer in answers.items():
-            if not isinstance(answer, OSError):  # It has left.
-                _check_version(f"Worker {address}", answer)
-    _checked[client] = workers
-
-
-def _check_version(process: str, version: object) -> None:
-    if version != __version__:
-        has = f"bigsubspace {version}" if isinstance(version, str) else "no bigsubspace"
-        raise ClusterError(
-            f"{process} has {has}, and this client has {__version__}. Install the same version "
-            "on the scheduler and on every worker."
-        )

@@ -27,6 +27,12 @@ def progress(name: str, total: int) -> Iterator[Advance]:
         yield _Lines(name, total)
 
 
+def announce(message: str) -> None:
+    """Say why nothing is happening, wherever progress would be shown."""
+    if shows_progress():
+        print(message, file=sys.stderr, flush=True)
+
+
 class _Lines:
     def __init__(self, name: str, total: int) -> None:
         self.name, self.total, self.done = name, total, 0

@@ -1,5 +1,6 @@
 """The workers and memory that a job is planned for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import dask
@@ -9,8 +10,10 @@ from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
 from bigsubspace.engine.runtime.checkpoints import PLANS, active_checkpoint
-from bigsubspace.engine.runtime.clusters import active_client, ready_workers
+from bigsubspace.engine.runtime.clusters import active_client
+from bigsubspace.engine.runtime.inside_tasks import current_worker
 from bigsubspace.engine.runtime.settings import partition_bytes
+from bigsubspace.engine.runtime.workers import ready_workers
 
 # Short partitions cost little to redo, so a resumable job is cut as if for this many threads.
 CHECKPOINT_PARTITIONS = 16
@@ -23,13 +26,16 @@ class Resources:
     Attributes
     ----------
     workers, threads : int
-        Worker processes, and the threads of each.
+        Worker processes, and the threads of each. Of unequal workers, the fewest threads.
     worker_memory, client_memory : int
-        Bytes allowed to the smallest worker and to this process.
+        Bytes allowed to a worker and to this process. Of unequal workers, the least that any has
+        for that many threads, so that what fits `threads` in `worker_memory` fits every worker.
     distributed : bool
         False where this process is the only worker.
     partition_bytes, partitions : int
         The most bytes in a partition, and how many partitions are wanted at least.
+    sizes : tuple of (int, int)
+        The threads and the bytes of each worker, where they are not all alike.
     """
 
     workers: int
@@ -39,32 +45,45 @@ class Resources:
     distributed: bool = True
     partition_bytes: int = 2**29
     partitions: int = 1
+    sizes: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def of_workers(cls, sizes: Sequence[tuple[int, int]], client_memory: int) -> "Resources":
+        """A cluster whose workers each have so many threads and bytes."""
+        fewest = min(threads for threads, _ in sizes)
+        return cls(
+            workers=len(sizes),
+            threads=fewest,
+            worker_memory=min(memory * fewest // threads for threads, memory in sizes),
+            client_memory=client_memory,
+            partition_bytes=partition_bytes(),
+            sizes=tuple(sorted(sizes)) if len(set(sizes)) > 1 else (),
+        )
 
     @property
     def slots(self) -> int:
         """How many tasks run at once."""
-        return self.workers * self.threads
+        return sum(threads for threads, _ in self.sizes) or self.workers * self.threads
 
 
 def local_resources() -> Resources:
-    """This process's own cores and memory."""
+    """This process's own cores and memory. In a task, those that its worker was given."""
+    cores, memory = CPU_COUNT, MEMORY_LIMIT
+    if worker := current_worker():
+        cores, memory = worker.state.nthreads, worker.memory_manager.memory_limit or memory
     threads = 1 if get_scheduler() is get_sync else dask.config.get("num_workers", None)
-    return Resources(1, threads or CPU_COUNT, MEMORY_LIMIT, MEMORY_LIMIT, False, partition_bytes())
+    return Resources(1, threads or cores, memory, memory, False, partition_bytes())
 
 
 def present_resources(local: bool = False) -> Resources:
     """Those of the active scheduler or, for data that is already in memory, of this process."""
+    here = local_resources()
     client = None if local else active_client()
     if client is None:
-        return local_resources()
+        return here
     workers = ready_workers(client).values()
-    return Resources(
-        workers=len(workers),
-        threads=max(worker["nthreads"] for worker in workers),
-        worker_memory=min(worker["memory_limit"] or MEMORY_LIMIT for worker in workers),
-        client_memory=MEMORY_LIMIT,
-        partition_bytes=partition_bytes(),
-    )
+    sizes = [(worker["nthreads"], worker["memory_limit"] or MEMORY_LIMIT) for worker in workers]
+    return Resources.of_workers(sizes, here.client_memory)
 
 
 def planning_resources(local: bool = False) -> Resources:

@@ -11,13 +11,20 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.task_spec import DataNode, Task, TaskRef
-from distributed import Client, KilledWorker, wait
+from distributed import Client, Future, KilledWorker, wait
 from distributed.comm import CommClosedError
 
-from bigsubspace.engine.runtime.clusters import active_client, ready_workers, scheduler_lost
+from bigsubspace.engine.runtime.clusters import active_client
+from bigsubspace.engine.runtime.inside_tasks import stop_if_cancelled, thread_given_back
 from bigsubspace.engine.runtime.progress import Advance, progress
 from bigsubspace.engine.runtime.settings import shows_progress
-from bigsubspace.errors import ClusterError
+from bigsubspace.engine.runtime.workers import (
+    WorkerInfo,
+    ready_workers,
+    requested_placement,
+    scheduler_lost,
+)
+from bigsubspace.errors import ClusterError, InputError
 
 POLL_SECONDS = 0.5
 # Dask queues like tasks, and so spreads them, when there are more than this many for each thread.
@@ -31,11 +38,17 @@ def run_graph(
     client = active_client()
     with progress(name, len(counted)) as advance:
         if client is None:
+            if any(isinstance(value, Future) for value in graph.values()):
+                raise InputError(
+                    "The array is persisted on a cluster that is not the active scheduler. Make "
+                    "this call while its client is open, inside dask.config.set(scheduler=client)."
+                )
             watched = set(counted)
             with Callback(posttask=lambda key, *_: advance(int(key in watched))):
                 return list((get_scheduler() or dask.threaded.get)(graph, list(wanted)))
         try:
-            return _run_on_cluster(client, graph, wanted, counted, advance)
+            with thread_given_back(), client.as_current():
+                return _run_on_cluster(client, graph, wanted, counted, advance)
         except KilledWorker as error:
             raise ClusterError(
                 f"Workers died {error.allowed_failures + 1} times in the same {name} task, most "
@@ -54,10 +67,11 @@ def _run_on_cluster(
     advance: Advance,
 ) -> list[Any]:
     places = _spread(graph, counted, ready_workers(client))
+    placement = requested_placement() or {"workers": places, "allow_other_workers": True}
     # A future would pin its partial result in memory, so progress watches empty tasks instead.
     names = [(f"progress-{id(graph):x}", str(key)) for key in counted if shows_progress()]
     ticks = {tick: Task(tick, _nothing, TaskRef(key)) for tick, key in zip(names, counted)}  # noqa: B905
-    with warnings.catch_warnings(), dask.annotate(workers=places, allow_other_workers=True):
+    with warnings.catch_warnings(), dask.annotate(**placement):
         # Only a model makes our graphs large. It is there once, and unlike scattered data it
         # survives the loss of any worker.
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -68,6 +82,7 @@ def _run_on_cluster(
         while True:
             with suppress(TimeoutError):
                 wait(results, timeout=POLL_SECONDS)
+            stop_if_cancelled()
             finished = all(future.status == "finished" for future in results)
             # Before any result or error is believed, since a worker may have joined meanwhile.
             ready_workers(client)
@@ -84,11 +99,12 @@ def _run_on_cluster(
 
 
 def _spread(
-    graph: Mapping[Any, Any], keys: Sequence[Any], workers: Mapping[str, Any]
+    graph: Mapping[Any, Any], keys: Sequence[Any], workers: Mapping[str, WorkerInfo]
 ) -> Callable[[Any], list[str]]:
     """A preferred worker for each task, where there are too few tasks for Dask to queue.
 
-    It would otherwise send them all to the one worker that holds their model.
+    It would otherwise send them all to the one worker that holds their model. A task that
+    needs blocks too, as of a persisted array, is best left to run where they are.
     """
     slots = [address for address, worker in workers.items() for _ in range(worker["nthreads"])]
     places = defaultdict(list)
