@@ -32,6 +32,8 @@ from bigsubspace.cli.options import (
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out these files.")
 @click.option("--height", type=click.IntRange(1), metavar="H", help="Resize to H rows.")
 @click.option("--width", type=click.IntRange(1), metavar="W", help="Resize to W columns.")
+@click.option("--align", is_flag=True, help="Turn each image's object upright, and crop to it.")
+@click.option("--pad", is_flag=True, help="Keep the aspect ratio, and fill out with background.")
 @click.option(
     "--color",
     type=click.Choice(["gray", "mean", "rgb", "keep"]),

@@ -41,6 +41,8 @@ def ingest(
     store: Url,
     *,
     shape: tuple[int, int] | None = None,
+    align: bool = False,
+    pad: bool = False,
     color: str | None = None,
     label_table: "Url | None" = None,
     label_pattern: str | None = None,
@@ -70,6 +72,11 @@ def ingest(
         The dataset to write.
     shape : (height, width), optional
         Resize by cubic spline. Without it, all images must have one size.
+    align : bool
+        Turn the object in each image upright by its principal axis, and crop to it. The
+        background may be light or dark. An image with no foreground is only resized.
+    pad : bool
+        Keep the aspect ratio, and fill the rest of `shape` with the image's own background.
     color : {"gray", "mean", "rgb", "keep"}, default "gray"
         Grey by luma, grey by the mean of the channels, three channels, or the channels as they are.
     label_table : path or URL, optional
@@ -117,6 +124,7 @@ def ingest(
         check_output(target, force or resumable, DATASET)
     steps = {"resize": target_size(shape), "color": color, "channel": channel, "frames": frames}
     steps |= {"background": background, "depth": depth and str(depth)}
+    steps |= {"align": bool(align) or None, "pad": bool(pad) or None}
     steps = {step: value for step, value in steps.items() if value is not None}
     recipe = _recipe_to_extend(base, steps) if base else Recipe(**steps)  # type: ignore[arg-type]
 
@@ -199,6 +207,13 @@ def _preparation(
         return preparation
     # New files must also go through the steps that made the source dataset.
     earlier, later = Recipe.from_json(found.recipe), preparation.recipe
+    framed = (each.align or each.pad for each in (earlier, later))
+    if (earlier.resize or earlier.align) and (later.resize or later.align) and any(framed):
+        raise InputError(
+            "The source dataset has been resized or aligned already. With --align or --pad in "
+            "either round, no one recipe could bring new files to the same images. Ingest the "
+            "original files instead."
+        )
     if len(earlier.shape or ()) == 2 and len(later.shape or ()) == 2:
         steps = {step: value for step, value in steps.items() if step not in ("color", "channel")}
     else:

@@ -14,6 +14,7 @@ from bigsubspace.ingestion.decoders.decoded import (
     full_scale,
     rounded,
 )
+from bigsubspace.ingestion.preparation import alignment
 from bigsubspace.ingestion.preparation.resizing import weights
 
 LUMA = np.array([0.299, 0.587, 0.114])
@@ -39,12 +40,18 @@ class Recipe:
     depth: str | None = None
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
+    align: bool = False
+    pad: bool = False
 
     def __post_init__(self) -> None:
         for name, allowed in CHOICES.items():
             if getattr(self, name) not in allowed:
                 listed = ", ".join(filter(None, allowed))
                 raise InputError(f"{name} is {getattr(self, name)!r}. Give one of {listed}.")
+        if self.pad and not (self.resize or self.align):
+            raise InputError(
+                "There is no size to pad to. Give --height and --width (shape= in Python)."
+            )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Recipe":
@@ -57,8 +64,9 @@ class Recipe:
         return cls(**steps)
 
     def to_json(self) -> dict[str, Any]:
-        """The steps as JSON values."""
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+        """The steps as JSON values. `align` and `pad` are left out unless they are taken."""
+        steps = {k: v for k, v in asdict(self).items() if v is not False}
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in steps.items()}
 
     def ending_in(self, shape: tuple[int, ...], dtype: Any) -> "Recipe":
         """The same steps, bound to end in this shape and dtype."""
@@ -66,18 +74,19 @@ class Recipe:
 
     def leaves_alone(self, shape: tuple[int, ...], dtype: np.dtype) -> bool:
         """Whether an opaque image of this form is stored as it is."""
-        return (shape, dtype.name, None) == (self.shape, self.dtype, self.channel)
+        is_in_form = (shape, dtype.name) == (self.shape, self.dtype)
+        return is_in_form and self.channel is None and not self.align
 
     def prepare(self, picture: Picture) -> np.ndarray:
-        """Flatten transparency, mix channels, resize and change depth, rounding once at the end."""
+        """Flatten transparency, mix channels, align, resize, pad and change depth. Round once."""
         values = self._channels_of(self._opaque(picture))
         size = self.resize or values.shape[:2]
         dtype = np.dtype(DEPTHS[self.depth]) if self.depth else values.dtype
         mixes = values.ndim == 3 and self.color in ("gray", "mean")
         white = 255 if picture.colors.dtype.kind == "b" else picture.white
         rescales = self.depth is not None and (dtype, full_scale(dtype)) != (values.dtype, white)
-        if mixes or rescales or size != values.shape[:2]:
-            exact = self._resized(values, size)
+        if mixes or rescales or self.align or size != values.shape[:2]:
+            exact = self._framed(values, size)
             values = rounded(_rescaled(exact, values, white, dtype) if rescales else exact, dtype)
         return np.dstack([values] * 3) if self.color == "rgb" and values.ndim == 2 else values
 
@@ -115,14 +124,27 @@ class Recipe:
             )
         return values
 
+    def _framed(self, values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """In float64, the image or its aligned object, stretched or padded to this size."""
+        sides = values.shape[:2]
+        resamples = self.align or size != sides
+        if resamples and values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise BadImageError("has a NaN or infinite pixel, which resizing would spread")
+        source = self._resized(values, sides) if self.align else values
+        box = alignment.find_object(source) if self.align else None
+        inner = alignment.fitted_within(box.sides if box else sides, size) if self.pad else size
+        image = alignment.cut_out(source, box, inner) if box else self._resized(source, inner)
+        if inner == size:
+            return image
+        # As an image of one pixel, the background has its channels mixed like the rest.
+        level = self._resized(alignment.background(values)[None, None], (1, 1))
+        return alignment.padded(image, size, level)
+
     def _resized(self, values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         """In float64, a band of rows at a time, so that a large photo is never held as floats."""
         height, width = values.shape[:2]
         if values.ndim == 3 and self.color in ("rgb", "keep"):
             return np.dstack([self._resized(plane, size) for plane in np.moveaxis(values, 2, 0)])
-        resizes = size != (height, width)
-        if resizes and values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise BadImageError("has a NaN or infinite pixel, which resizing would spread")
         step = max(1, _BAND_PIXELS // width)
         bands = []
         for top in range(0, height, step):
