@@ -1,0 +1,43 @@
+"""Takes uneven lighting out of an image, by the chain of Tan and Triggs (2010)."""
+
+from dataclasses import dataclass
+from math import prod, sqrt
+
+import numpy as np
+
+from bigsubspace.core.steps.spatial import SpatialStep
+
+# The inner blur is this share of the image's mean side, but never so narrow that it does nothing.
+INNER_SHARE, NARROWEST = 1 / 120, 0.5
+# A blur is cut off at so many sigmas.
+REACH = 3
+
+
+@dataclass(frozen=True)
+class LightingStep(SpatialStep):
+    """Gamma, a difference of Gaussians, and contrast equalization, for each channel by itself.
+
+    `sigmas` are those of the inner and outer blur. None follows the size of the image.
+    """
+
+    name = "Lighting"
+    gamma: float = 0.2
+    sigmas: tuple[float, float] | None = None
+
+    def seconds(self, shape: tuple[int, ...]) -> float:
+        return 3e-9 * prod(shape)
+
+    def _of_planes(self, images: np.ndarray) -> np.ndarray:
+        from bigsubspace.core.kernels.lighting_kernel import equalized
+
+        height, width = images.shape[2:]
+        inner = max(NARROWEST, INNER_SHARE * sqrt(height * width))
+        first, second = map(_gaussian, self.sigmas or (inner, 2 * inner))
+        planes = equalized(images.reshape(-1, height, width), self.gamma, (first, second))
+        return np.moveaxis(planes.reshape(images.shape), 1, 3)
+
+
+def _gaussian(sigma: float) -> tuple[float, ...]:
+    """The weights of a blur, from the centre outwards."""
+    weights = np.exp(-0.5 * (np.arange(int(REACH * sigma + 1.5)) / sigma) ** 2)
+    return tuple((weights / (2 * weights.sum() - 1)).tolist())
