@@ -18,7 +18,7 @@ from bigsubspace.core.kernels.products import (
     add_cross_product,
     weighted_kernel,
 )
-from bigsubspace.core.linalg.krylov_product import Multiplier
+from bigsubspace.core.linalg.krylov_product import Multiplier, ProductAccumulator
 from bigsubspace.core.pixel_sums import ByteSums
 from bigsubspace.core.statistics import Scatter
 
@@ -46,13 +46,16 @@ def main():
     screen = model._screen
     project, rule = screen.projection, screen.rule
     axes, shift = rng.random((79, 16384), "f4"), np.zeros(16384, "f4")
-    krylov, rounded = (Multiplier(each, shift, False, False) for each in (axes, Rounded.of(axes)))
+    krylov, rounded = (
+        ProductAccumulator(Multiplier(each, shift, False, False)).add
+        for each in (axes, Rounded.of(axes))
+    )
     scores, half, step = project(rows), 4096 * 784**2 / 2, 2 * len(axes) * wide.size
     kernels = [
         ("scatter of 4,096 x 784 uint8, 10 classes", "8-bit", half, lambda: exact.add(rows, codes)),
         ("the same of float32", "float32", half, lambda: inexact.add(floats, codes)),
-        ("Krylov step, 512 x 16,384 by 79", "16-bit", step, lambda: rounded([wide])),
-        ("the same in floats", "float32", step, lambda: krylov([wide])),
+        ("Krylov step, 512 x 16,384 by 79", "16-bit", step, lambda: rounded(wide)),
+        ("the same in floats", "float32", step, lambda: krylov(wide)),
         ("projection to 50", "float64", 50 * rows.size, lambda: project(rows)),
         ("QDA of 10 classes in 50", "float64", 500 * scores.size, lambda: rule.predict(scores)),
         ("both, screened", "16-bit", 50 * rows.size + 500 * scores.size, lambda: screen(rows)),

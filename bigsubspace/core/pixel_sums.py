@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from bigsubspace.core.kernels.products import BYTE_CENTRE, add_cross_product
-from bigsubspace.core.pixels import product_dtype, reciprocal, standardized
+from bigsubspace.core.linalg.eigen import STRIP_ROWS, mirror_lower
+from bigsubspace.core.pixels import reciprocal
 from bigsubspace.core.statistics import Scatter, class_sums
 from bigsubspace.errors import InputError
 
@@ -29,6 +30,11 @@ class ByteSums:
         """The sums of no rows."""
         counts = np.zeros(n_classes, np.int64)
         return cls(counts, np.zeros((n_classes, width)), np.zeros((width, width)))
+
+    @property
+    def means(self) -> np.ndarray:
+        """The mean row of each class."""
+        return self.sums * reciprocal(self.counts)[:, None]
 
     def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
         """Take in 8-bit rows and their class numbers."""
@@ -54,15 +60,16 @@ class ByteSums:
         origin = np.rint(total / max(n, 1))
         step, old = origin - BYTE_CENTRE, total - n * BYTE_CENTRE
         sums = self.sums - self.counts[:, None] * origin
-        within = np.stack([step, n * step - old], axis=1) @ np.stack([-old, step])
-        within += self.cross
-        within -= np.dot(sums.T, sums * weights)
-        for start in range(0, len(within), 256):  # Mirror the lower triangle, a strip at a time.
-            stop = start + 256
-            corner = np.tril(within[start:stop, start:stop])
-            within[start:stop, start:stop] = corner + np.tril(corner, -1).T
-            within[start:stop, stop:] = within[stop:, start:stop].T
-        return Scatter(self.counts, self.sums * weights, within)
+        left = np.concatenate([[step, n * step - old], -sums])
+        right = np.concatenate([[-old, step], sums * weights])
+        within = np.empty_like(self.cross)
+        for start in range(0, len(within), STRIP_ROWS):  # Only the lower triangle is worked out.
+            strip, known = slice(start, start + STRIP_ROWS), slice(start + STRIP_ROWS)
+            # The first two terms are whole numbers, which cancel exactly before anything rounds.
+            whole = left[:2, strip].T @ right[:2, known] + self.cross[strip, known]
+            np.add(whole, left[2:, strip].T @ right[2:, known], out=within[strip, known])
+        mirror_lower(within)
+        return Scatter(self.counts, self.means, within)
 
 
 def joined(
@@ -86,27 +93,5 @@ def joined(
     return renumbered(first, its_classes) + renumbered(second, more), classes
 
 
-@dataclass(frozen=True)
-class PixelScatter:
-    """How the pixels of a collection become scatter statistics: exactly, wherever they can."""
-
-    stored: np.dtype
-    width: int
-    n_classes: int
-    standardize: bool
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the sums are integers."""
-        return self.stored == np.uint8 and not self.standardize
-
-    def empty(self) -> ByteSums | Scatter:
-        """A new accumulator."""
-        return (ByteSums if self.is_exact else Scatter).empty(self.n_classes, self.width)
-
-    def rows(self, pixels: np.ndarray) -> np.ndarray:
-        """A block as that accumulator takes it."""
-        if self.is_exact:
-            return pixels
-        dtype = product_dtype(self.stored, self.width)
-        return standardized(pixels, dtype) if self.standardize else pixels.astype(dtype, copy=False)
+# What the scatter pass sums: integers where the view's arithmetic is exact, and floats elsewhere.
+PixelSums = ByteSums | Scatter

@@ -1,22 +1,20 @@
 """The nearest-mean, nearest-neighbour and Gaussian classifiers."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
 from bigsubspace.core.pixels import as_features
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
-from bigsubspace.core.rules.protocol import Limit, RuleMethod
+from bigsubspace.core.rules.protocol import RuleMethod
 from bigsubspace.core.rules.voting import VotingMethod, VotingRule
 from bigsubspace.engine.data.labels import Labels
-from bigsubspace.engine.data.passes import feature_statistics
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.plans import make_plan
+from bigsubspace.engine.jobs import Job, Pairing
+from bigsubspace.engine.planning import make_plan
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.base import Estimator, Function
+from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import (
     check_choice,
     check_count,
@@ -31,40 +29,37 @@ from bigsubspace.estimators.predicting import Predicts, PredictsLogs
 class Classifier(Estimator):
     """A classifier that is fitted in one pass, to pixels or to scores."""
 
+    classes_: np.ndarray
     _remedy = "Give it more images."
     _as_features: Any = staticmethod(as_features)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from `X`, of shape (n, p) or (n, height, width[, channel]), and its labels `y`."""
         job, labels = self._read(X, y)
-        make_plan(job)
-        self._fit_features(job, labels, self._as_features, job.table.images.width)
+        self._keep_pairing(make_plan(job)[1].fit(self._as_features).pairings[0], labels)
         self._note_images(X, job.table.images)
         return self
 
     def _read(self, X: Any, y: Any) -> tuple[Job, Labels]:
         table = Table.of(image_source(X))
         labels = count_labels(table, y)
-        methods = (self._method(labels.classes),)
-        return Job(labels.attach(table), labels.counts, methods=methods), labels
+        pairing = Pairing(0, self._method_for_pixels(labels.classes))
+        return Job(labels.attach(table), labels.counts, pairings=(pairing,)), labels
 
-    def _fit_features(self, job: Job, labels: Labels, features: Function, k: int) -> None:
-        (method,) = job.methods
-        self._refuse(method.usable(labels.counts, k), labels, k)
-        empty = partial(method.statistics, job.n_classes, k)
-        (statistics,) = feature_statistics(job.table, features, [(empty, None, slice(None))])
-        rule = method.fit(statistics, np.array([k]))
-        self._refuse(rule.limit, labels, k)
-        self.classes_ = labels.classes
-        self._keep(rule)
-        self._prepare()
-
-    def _refuse(self, limit: Limit | None, labels: Labels, k: int) -> None:
-        if limit:
-            where = f"in {k} dimensions" if limit.dimensions else "here"
+    def _keep_pairing(self, pairing: Pairing, labels: Labels) -> None:
+        """Take a trained rule as this classifier's, unless it fell short of its dimensions."""
+        if limit := pairing.limit:
+            where = f"in {pairing.wanted[0]} dimensions" if limit.dimensions else "here"
             raise InputError(
                 f"{self!r} cannot work {where}: {limit.explain(labels.classes)}. {self._remedy}"
             )
+        self.classes_ = labels.classes
+        self._keep(pairing.rule)
+        self._prepare()
+
+    def _method_for_pixels(self, classes: np.ndarray) -> RuleMethod:
+        """The method for rows that are as the user gave them, and not scores."""
+        return self._method(classes)
 
     def _method(self, classes: np.ndarray) -> RuleMethod:
         """The parameters, checked, as `core` takes them."""
@@ -73,6 +68,24 @@ class Classifier(Estimator):
     def _keep(self, rule: Any) -> None:
         """Set the public attributes from a fitted rule."""
         raise NotImplementedError
+
+
+def is_own(classifier: object) -> TypeGuard[Classifier]:
+    """Whether the engine may stand in for this classifier: it is ours, and behaves as ours do."""
+    return isinstance(classifier, Classifier) and not overridden(classifier)
+
+
+def overridden(estimator: Estimator) -> list[str]:
+    """The methods that a user's subclass has replaced, and that the engine would pass over."""
+    names = ("fit", "transform", "predict", "predict_proba", "decision_function")
+    foreign = [kind for kind in type(estimator).__mro__ if not _is_library(kind.__module__)]
+    # scikit-learn wraps an inherited `transform` anew in each subclass.
+    own = ((name, vars(kind)[name]) for kind in foreign for name in names if name in vars(kind))
+    return [name for name, method in own if not _is_library(getattr(method, "__module__", ""))]
+
+
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in ("bigsubspace", "sklearn")
 
 
 class NearestCentroid(PredictsLogs, Classifier):
@@ -169,10 +182,8 @@ class KNeighbors(Predicts, Classifier):
     def _method(self, classes: np.ndarray) -> VotingMethod:
         return VotingMethod(len(classes), check_count("n_neighbors", self.n_neighbors))
 
-    def _read(self, X: Any, y: Any) -> tuple[Job, Labels]:
-        job, labels = super()._read(X, y)
-        method = replace(self._method(labels.classes), of_scores=False)
-        return replace(job, methods=(method,)), labels
+    def _method_for_pixels(self, classes: np.ndarray) -> VotingMethod:
+        return replace(self._method(classes), of_scores=False)
 
     def _keep(self, rule: VotingRule) -> None:
         self.train_, self.train_classes_ = rule.train, rule.codes

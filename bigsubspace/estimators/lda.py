@@ -6,17 +6,15 @@ import numpy as np
 
 from bigsubspace.core.rules.fast_predict import FastPredictor
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianRule
-from bigsubspace.core.subspaces.lda import LDAProblem
+from bigsubspace.core.subspaces.lda import LDAMethod
 from bigsubspace.core.subspaces.projection import Projection, Reconstruction
-from bigsubspace.engine.data.labels import Labels
-from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.fitting import Fit
-from bigsubspace.engine.jobs import DEFAULT_TOL, Job
+from bigsubspace.core.subspaces.protocol import DataShape, Subspace
+from bigsubspace.engine.jobs import DEFAULT_TOL
 from bigsubspace.errors import InputError, TooFewImagesError
 from bigsubspace.estimators.base import Function
-from bigsubspace.estimators.inputs import check_count, check_fraction, class_priors, count_labels
+from bigsubspace.estimators.inputs import check_count, check_fraction, class_priors
 from bigsubspace.estimators.predicting import PredictsLogs
-from bigsubspace.estimators.subspace import SubspaceEstimator
+from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 
 
 class LDA(PredictsLogs, SubspaceEstimator):
@@ -32,7 +30,8 @@ class LDA(PredictsLogs, SubspaceEstimator):
         r. Zero is the textbook method, and "auto" the OAS estimate, which presumes features on
         one scale, as pixels are.
     pca_components : int or None
-        Work inside so many principal components (Fisherfaces). The Krylov route always does.
+        Work inside so many principal components (Fisherfaces). None is exact LDA, except on the
+        Krylov route and for data too large for it, where it is up to 500. Memory has no say.
     priors : list, dict by label, "equal" or None
         For prediction alone. None takes the training frequencies.
     standardize, solver, tol, random_state
@@ -65,7 +64,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         standardize: bool = False,
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.n_components = n_components
         self.shrinkage = shrinkage
@@ -113,19 +112,16 @@ class LDA(PredictsLogs, SubspaceEstimator):
     def _contrasted(self, by_class: np.ndarray) -> np.ndarray:
         return np.diff(by_class, axis=0) if len(by_class) == 2 else by_class
 
-    def _problem(self) -> LDAProblem:
+    def _method(self) -> LDAMethod:
         k, inner, r = self.n_components, self.pca_components, self.shrinkage
-        return LDAProblem(
+        return LDAMethod(
             None if k is None else check_count("n_components", k),
             None if r == "auto" else check_fraction("shrinkage, unless 'auto',", r),
             None if inner is None else check_count("pca_components", inner),
         )
 
-    def _labels(self, table: Table, y: Any, at_least: int) -> Labels:
-        return count_labels(table, y, at_least=at_least)
-
-    def _checked(self, job: Job) -> Job:
-        n, p, c = len(job.table), job.table.images.width, job.n_classes
+    def _check_shape(self, shape: DataShape) -> None:
+        n, p, c = shape
         if (self.pca_components or 0) > min(n, p):
             raise InputError(
                 f"pca_components is {self.pca_components}, but {n:,} images of {p:,} pixels have "
@@ -138,32 +134,37 @@ class LDA(PredictsLogs, SubspaceEstimator):
                 f"{self.pca_components or p:,} feature(s) has at most {most:,} dimensions. Ask "
                 "for no more than that, or use PCA."
             )
-        return job
 
-    def _keep_own(self, fit: Fit, counts: np.ndarray, classes: np.ndarray) -> None:
+    def _keep_own(
+        self,
+        found: Subspace,
+        counts: np.ndarray,
+        classes: np.ndarray,
+        class_means: np.ndarray | None,
+    ) -> None:
         if isinstance(self.priors, list | dict | np.ndarray) and len(self.priors) > len(classes):
             raise TooFewImagesError(
                 f"priors has {len(self.priors)} entries, and there are {len(classes)} classes."
             )
         priors = class_priors(self.priors, classes)
         self.priors_ = counts / counts.sum() if priors is None else priors
-        self.classes_, self.means_ = classes, fit.class_means
-        self.shrinkage_, self.pca_components_ = fit.subspace.shrinkage, fit.subspace.pca_components
+        assert class_means is not None
+        self.classes_, self.means_, self.components_ = classes, class_means, found.components
+        self.shrinkage_, self.pca_components_ = found.shrinkage, found.pca_components
 
     def _prepare(self) -> None:
         super()._prepare()
-        self._projection = Projection(self.mean_, self.components_, self.standardize_)
         # S* is the identity in the subspace, so the rule is the nearest mean, moved by the priors.
-        centres = (self.means_ - self.mean_) @ self.scalings_
+        centres = Projection(self.mean_, self.components_)(self.means_)
         self._rule = GaussianRule(centres, NO_WHITENERS, self.priors_)
         self._screen = FastPredictor(self._projection, self._rule)
 
     def _features(self) -> list[Function]:
         return [self._projection]
 
-    def _back(self) -> Reconstruction:
-        return Reconstruction(self.mean_, np.linalg.pinv(self.scalings_))
-
     def _facts(self) -> dict[str, str]:
-        shrinkage = {"shrinkage": f"{self.shrinkage_:.3g}"} if hasattr(self, "shrinkage_") else {}
-        return super()._facts() | shrinkage
+        if not hasattr(self, "shrinkage_"):
+            return super()._facts()
+        size = self.pca_components_
+        form = f"inside {size:,} principal components (Fisherfaces)" if size else "exact"
+        return super()._facts() | {"LDA": form, "shrinkage": f"{self.shrinkage_:.3g}"}

@@ -6,8 +6,11 @@ from typing import Any
 
 from sklearn.base import clone, is_classifier
 
+from bigsubspace.core.rules.protocol import RuleMethod
+from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.classifiers import GaussianML, KNeighbors, NearestCentroid
+from bigsubspace.estimators.classifiers import GaussianML, KNeighbors, NearestCentroid, overridden
+from bigsubspace.estimators.custom import LinearSubspace, RuleClassifier
 from bigsubspace.estimators.inputs import check_choice
 from bigsubspace.estimators.lda import LDA
 from bigsubspace.estimators.pca import PCA
@@ -49,10 +52,17 @@ def new_subspace(wanted: Any) -> SubspaceEstimator:
     if isinstance(wanted, str):
         check_choice("The subspace", wanted, SUBSPACES)
         return SUBSPACES[wanted]()
+    if isinstance(wanted, SubspaceMethod):
+        return LinearSubspace(wanted)
     if not isinstance(wanted, SubspaceEstimator):
         raise InputError(
-            f"The subspace must be a bs.PCA, a bs.LDA or the name of one, not {wanted!r}. It comes "
-            "before the classifier."
+            "The subspace must be a bs.PCA, a bs.LDA, the name of one, or a bs.SubspaceMethod, "
+            f"not {wanted!r}. It comes before the classifier."
+        )
+    if replaced := overridden(wanted):
+        raise InputError(
+            f"{type(wanted).__name__} has its own {replaced[0]}, which would be passed over here. "
+            "To change how a subspace is found, write a bs.SubspaceMethod."
         )
     return clone(wanted)
 
@@ -62,6 +72,8 @@ def new_classifier(wanted: Any) -> Any:
     if isinstance(wanted, str):
         check_choice("The classifier", wanted, CLASSIFIERS)
         return CLASSIFIERS[wanted]()
+    if isinstance(wanted, RuleMethod) and not isinstance(wanted, type):
+        return RuleClassifier(wanted)
     if isinstance(wanted, type) or not hasattr(wanted, "get_params") or not is_classifier(wanted):
         raise InputError(
             f"The classifier must be a name or a scikit-learn classifier, such as bs.GaussianML(), "

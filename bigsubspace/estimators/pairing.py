@@ -10,18 +10,16 @@ from sklearn.utils.metaestimators import available_if
 from bigsubspace.core.rules.fast_predict import FastPredictor
 from bigsubspace.core.rules.gaussian import GaussianRule
 from bigsubspace.engine.data.labels import Labels
-from bigsubspace.engine.data.passes import feature_statistics
 from bigsubspace.engine.data.shuffle import mixed_features
 from bigsubspace.engine.data.sources import is_lazy
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.plans import make_plan
+from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.estimators.base import Estimator, Function
-from bigsubspace.estimators.classifiers import Classifier
+from bigsubspace.estimators.classifiers import is_own
 from bigsubspace.estimators.inputs import check_count, count_labels, image_source, like
 from bigsubspace.estimators.names import new_classifier, new_subspace
 from bigsubspace.estimators.predicting import Predicts
-from bigsubspace.estimators.sklearn_rules import foreign_labels, method_of, own_labels
+from bigsubspace.estimators.sklearn_rules import ForeignRule, foreign_labels, method_of, own_labels
 
 
 def _classifier_has(name: str) -> Any:
@@ -68,18 +66,15 @@ class SubspaceClassifier(Predicts, Estimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the subspace, then the classifier to the scores."""
         job, labels = self._read(X, y)
-        plan = make_plan(job)
         subspace, classifier = new_subspace(self.subspace), new_classifier(self.classifier)
-        subspace._fit_job(X, job, plan, labels)
+        pairings = subspace._fit_job(X, job, labels).pairings
         projection, k = subspace._projection, subspace.n_components_
-        if isinstance(classifier, Classifier):
-            classifier._fit_features(job, labels, projection, k)
+        if is_own(classifier):
+            classifier._keep_pairing(pairings[0], labels)
             classifier._note_images(None, image_source(np.zeros((1, k))))
-        elif job.methods:
-            empty = partial(job.methods[0].statistics, job.n_classes, k)
-            (rows,) = feature_statistics(job.table, projection, [(empty, None, slice(None))])
-            scores, codes = rows.stacked()
-            classifier.fit(scores, foreign_labels(labels.classes)[codes])
+        elif pairings:
+            assert isinstance(pairings[0].rule, ForeignRule)
+            classifier = pairings[0].rule.fitted[k]
         else:
             classifier = self._fit_out_of_core(classifier, job, labels, projection, k)
         self.subspace_, self.classifier_, self.classes_ = subspace, classifier, labels.classes
@@ -117,10 +112,10 @@ class SubspaceClassifier(Predicts, Estimator):
         subspace, classifier = new_subspace(self.subspace), new_classifier(self.classifier)
         table = Table.of(image_source(X))
         labels = count_labels(table, y)
-        job = subspace._checked(subspace._job(table, labels))
+        job = subspace._checked_job(table, labels)
         if is_lazy(X) and hasattr(classifier, "partial_fit"):
             return job, labels
-        return replace(job, methods=(method_of(classifier, labels.classes),)), labels
+        return replace(job, pairings=(Pairing(0, method_of(classifier, labels.classes)),)), labels
 
     def _fit_out_of_core(
         self, classifier: Any, job: Job, labels: Labels, projection: Function, k: int
@@ -150,7 +145,7 @@ class SubspaceClassifier(Predicts, Estimator):
 
     def _prepare(self) -> None:
         self._typical = self.subspace_._typical
-        self._rule = self.classifier_._rule if isinstance(self.classifier_, Classifier) else None
+        self._rule = self.classifier_._rule if is_own(self.classifier_) else None
         is_gaussian = isinstance(self._rule, GaussianRule)
         self._screen = (
             FastPredictor(self.subspace_._projection, self._rule) if is_gaussian else None

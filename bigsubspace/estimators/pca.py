@@ -1,18 +1,16 @@
 """Principal component analysis."""
 
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
-from bigsubspace.core.subspaces.pca import PCAProblem
-from bigsubspace.core.subspaces.projection import Projection, Reconstruction, whitening_scales
-from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.fitting import Fit
-from bigsubspace.engine.jobs import DEFAULT_TOL, Job
+from bigsubspace.core.subspaces.pca import PCAMethod, whitening_scales
+from bigsubspace.core.subspaces.projection import Reconstruction
+from bigsubspace.core.subspaces.protocol import DataShape, Subspace
+from bigsubspace.engine.jobs import DEFAULT_TOL
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_count, check_fraction
-from bigsubspace.estimators.subspace import SubspaceEstimator
+from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 
 
 class PCA(SubspaceEstimator):
@@ -57,7 +55,7 @@ class PCA(SubspaceEstimator):
         standardize: bool = False,
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
@@ -66,37 +64,37 @@ class PCA(SubspaceEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def _problem(self) -> PCAProblem:
+    def _method(self) -> PCAMethod:
         wanted = self.n_components
         if isinstance(wanted, Integral):
             wanted = check_count("n_components", wanted)
         elif wanted is not None:
             wanted = check_fraction("n_components, unless a whole number,", wanted, ends=False)
-        return PCAProblem(wanted, bool(self.whiten))
+        return PCAMethod(wanted, bool(self.whiten))
 
-    def _labels(self, table: Table, y: Any, at_least: int) -> None:
-        return None
-
-    def _checked(self, job: Job) -> Job:
-        n, p = len(job.table), job.table.images.width
+    def _check_shape(self, shape: DataShape) -> None:
+        n, p, _ = shape
         if isinstance(self.n_components, Integral) and int(self.n_components) > min(n, p):
             raise InputError(
                 f"n_components is {self.n_components}, but {n:,} sample(s) of {p:,} feature(s) "
                 f"have at most {min(n, p):,} components. Ask for no more than that."
             )
-        return job
 
-    def _keep_own(self, fit: Fit, counts: np.ndarray, classes: np.ndarray) -> None:
-        found, n = fit.subspace, int(counts.sum())
+    def _keep_own(
+        self,
+        found: Subspace,
+        counts: np.ndarray,
+        classes: np.ndarray,
+        class_means: np.ndarray | None,
+    ) -> None:
+        self.components_, n = found.components, int(counts.sum())
         self.explained_variance_, self.whiten_ = found.values, bool(self.whiten)
         self.singular_values_ = np.sqrt(found.values * (n - 1))
         left_out = min(n, len(found.mean)) - len(found.values)
         self.noise_variance_ = max(found.total - found.values.sum(), 0) / (left_out or np.inf)
 
-    def _prepare(self) -> None:
-        super()._prepare()
-        axes = self.components_ / self._scales() if self.whiten_ else self.components_
-        self._projection = Projection(self.mean_, axes, self.standardize_)
+    def _axes(self) -> np.ndarray:
+        return self.components_ / self._scales() if self.whiten_ else self.components_
 
     def _back(self) -> Reconstruction:
         images = self.components_ * self._scales() if self.whiten_ else self.components_

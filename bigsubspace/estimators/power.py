@@ -6,7 +6,7 @@ import numpy as np
 
 from bigsubspace.core.rules.power import PowerMethod, PowerRule, PowerTransform
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.classifiers import Classifier
+from bigsubspace.estimators.classifiers import Classifier, is_own
 from bigsubspace.estimators.inputs import image_source, like
 from bigsubspace.estimators.names import new_classifier
 from bigsubspace.estimators.predicting import Predicts
@@ -59,7 +59,7 @@ class YeoJohnson(Predicts, Classifier):
 
     def _inner(self) -> Classifier:
         classifier = new_classifier(self.classifier)
-        if not isinstance(classifier, Classifier):
+        if not is_own(classifier):
             raise InputError(
                 f"YeoJohnson takes one of bigsubspace's own classifiers, not {self.classifier!r}. "
                 "For any other, use scikit-learn's make_pipeline(PowerTransformer(), classifier)."

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 import bigsubspace
 from bigsubspace.core.pixel_sums import ByteSums
 from bigsubspace.core.statistics import Scatter
+from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.serialize import load_tree, save_tree
 
@@ -36,6 +37,8 @@ def _encode(node: Any, owner: Any) -> Any:
         state = node.get_params(deep=False) | fitted
         if isinstance(state.get("random_state"), np.random.RandomState):
             state["random_state"] = None  # Which is also a generator that moves on with each fit.
+        if isinstance(state.get("method"), SubspaceMethod):
+            state["method"] = repr(state["method"])  # It is code, and only a new fit needs it.
         if hasattr(state.get("priors"), "__array__"):
             state["priors"] = np.asarray(state["priors"])
         tree = {"estimator": kind.__name__, "state": _encode(state, node)["mapping"]}

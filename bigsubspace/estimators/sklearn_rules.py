@@ -14,7 +14,7 @@ from bigsubspace.core.rules.voting import KeepsRows
 from bigsubspace.core.statistics import Rows, Scatter
 from bigsubspace.engine.runtime.tasks import Tasks
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.classifiers import Classifier
+from bigsubspace.estimators.classifiers import is_own
 
 # Stands for a probability of 0, under which one mistake would have an infinite log loss.
 LEAST_PROBABILITY = 1e-6
@@ -22,7 +22,7 @@ LEAST_PROBABILITY = 1e-6
 
 def method_of(classifier: Any, classes: np.ndarray, in_tasks: bool = False) -> RuleMethod:
     """How to fit a classifier, ours or not. `in_tasks` spreads its dimensions over the workers."""
-    if isinstance(classifier, Classifier):
+    if is_own(classifier):
         return classifier._method(classes)
     return ForeignMethod(classifier, foreign_labels(classes), in_tasks)
 

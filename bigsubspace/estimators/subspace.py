@@ -1,4 +1,4 @@
-"""What PCA and LDA share: fitting by a plan, adding batches, and the maps in and out."""
+"""What the subspace estimators share: fitting, adding batches, and the maps in and out."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,29 +9,35 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
-from bigsubspace.core.pixel_sums import ByteSums, joined
-from bigsubspace.core.statistics import Scatter
+from bigsubspace.core.pixel_sums import PixelSums, joined
+from bigsubspace.core.steps.view import Standardize, View
 from bigsubspace.core.subspaces.projection import Projection, Reconstruction, reconstruction_error
+from bigsubspace.core.subspaces.protocol import DataShape, Subspace, SubspaceMethod
 from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.fitting import Fit, fit_subspace, fit_sums, pixel_sums
-from bigsubspace.engine.jobs import Job, Problem
-from bigsubspace.engine.plans import ROUTES, Plan, make_plan
+from bigsubspace.engine.jobs import Job, SubspaceRequest
+from bigsubspace.engine.planning import ROUTES, make_plan
+from bigsubspace.engine.routes.covariance import scatter_sums, solve_scatter
+from bigsubspace.engine.training import Trained, required
 from bigsubspace.errors import InputError, TooFewImagesError
 from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import (
     check_choice,
     check_fraction,
+    count_labels,
     image_source,
     like,
     pixel_dims,
 )
 
+Seed = int | np.random.RandomState | None
 
-def seed_of(random_state: Any) -> int:
+
+def seed_of(random_state: Seed) -> int:
     """A whole-number seed from any of scikit-learn's kinds of `random_state`."""
-    generator = None if isinstance(random_state, Integral) else check_random_state(random_state)
-    seed = int(generator.randint(2**31) if generator else random_state)
+    is_number = isinstance(random_state, Integral)
+    seed = int(random_state if is_number else check_random_state(random_state).randint(2**31))  # type: ignore[arg-type]
     if seed < 0:
         raise InputError(f"The seed must be a whole number from 0, not {seed}.")
     return seed
@@ -52,15 +58,15 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         On the Krylov route, ``|A v - t v| / t`` for each principal component; otherwise empty.
     """
 
-    n_components: Any
     standardize: bool
     solver: str
     tol: float
-    random_state: Any
+    random_state: Seed
     _projection: Projection
     # The statistics of everything seen, where the route had them, for `partial_fit` to add to.
-    _sums: ByteSums | Scatter | None = None
+    _sums: PixelSums | None = None
     _sum_classes: np.ndarray
+    _is_incremental = False
     standardize_: bool
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -73,8 +79,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         y : array of shape (n,)
             Labels, which PCA ignores.
         """
-        job, labels = self._read(X, y)
-        self._fit_job(X, job, make_plan(job), labels)
+        self._fit_job(X, *self._read(X, y))
         return self
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
@@ -92,26 +97,30 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             )
         table = Table.of(image_source(X)) if is_first else self._matching_images(X)
         labels = self._labels(table, y, at_least=1)
-        job = replace(self._job(table, labels), solver="covariance")
-        plan = make_plan(job)
-        if isinstance(self.n_components, Integral) and int(self.n_components) > plan.n_pixels:
+        job = replace(self._job(table, labels), solver="covariance", is_partial=True)
+        make_plan(job)
+        method, view = self._method(), job.views[0]
+        if isinstance(method.n_components, int) and method.n_components > view.width:
             raise InputError(
-                f"n_components is {self.n_components}, but the images have {plan.n_pixels:,} "
+                f"n_components is {method.n_components}, but the images have {view.width:,} "
                 "pixels. Ask for no more than that."
             )
-        sums, found = pixel_sums(job), np.zeros(1) if labels is None else labels.classes
+        sums, found = scatter_sums(job), np.zeros(1) if labels is None else labels.classes
         if self._sums is not None:
             sums, found = joined(self._sums, self._sum_classes, sums, found)
-        problem = self._problem()
-        try:
-            self._keep(fit_sums(problem, sums), plan, sums.counts, found)
-        except TooFewImagesError as error:
-            self._waiting = str(error)
-            self._typical = None if self.standardize else sums.scatter().mean
-        self._sums, self._sum_classes, self.standardize_ = sums, found, bool(self.standardize)
-        self._is_incremental = True
         if is_first:
             self._note_images(X, table.images)
+        scatter = sums.scatter()
+        method = method.settled(DataShape(scatter.n, view.width, len(found)), self.solver)
+        try:
+            subspace = required(solve_scatter(scatter, method, view.width))
+            self._keep(subspace, sums.counts, found, scatter.means)
+            self.solver_, self.n_passes_ = "covariance", 1
+        except TooFewImagesError as error:
+            self._waiting = str(error)
+            self._typical = None if self.standardize else scatter.mean
+        self._sums, self._sum_classes, self.standardize_ = sums, found, bool(self.standardize)
+        self._is_incremental = True
         return self
 
     def transform(self, X: Any) -> Any:
@@ -149,45 +158,91 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     def _read(self, X: Any, y: Any) -> tuple[Job, Labels | None]:
         table = Table.of(image_source(X))
         labels = self._labels(table, y, at_least=2)
-        return self._checked(self._job(table, labels)), labels
+        return self._checked_job(table, labels), labels
+
+    def _checked_job(self, table: Table, labels: Labels | None) -> Job:
+        job = self._job(table, labels)
+        self._check_shape(job.shape(job.views[0]))
+        return job
+
+    def _labels(self, table: Table, y: Any, at_least: int) -> Labels | None:
+        return count_labels(table, y, at_least=at_least) if self._method().uses_labels else None
+
+    def _request(self, table: Table) -> SubspaceRequest:
+        return SubspaceRequest(self._method(), _view(self.standardize, table.images.row_shape))
 
     def _job(self, table: Table, labels: Labels | None) -> Job:
         check_choice("solver", self.solver, ("auto", *ROUTES))
-        job = Job(
-            table,
-            problems=((self._problem(), bool(self.standardize)),),
+        return Job(
+            labels.attach(table) if labels else table,
+            labels.counts if labels else np.array([len(table)]),
+            (self._request(table),),
             solver=self.solver,
             tol=check_fraction("tol", self.tol, ends=False),
             seed=seed_of(self.random_state),
         )
-        if labels is None:
-            return job
-        return replace(job, table=labels.attach(table), counts=labels.counts)
 
-    def _fit_job(self, X: Any, job: Job, plan: Plan, labels: Labels | None) -> None:
-        classes = labels.classes if labels and job.has_lda else np.zeros(1)
-        fit = fit_subspace(job, plan)
-        self._keep(fit, plan, job.counts if labels else np.array([len(job.table)]), classes)
-        self._sums, self._sum_classes = fit.sums, classes
-        self._is_incremental = False
-        self._note_images(X, job.table.images)
+    def _fit_job(self, X: Any, job: Job, labels: Labels | None) -> Trained:
+        """Carry out a job that has this subspace, and perhaps a rule to fit in it."""
+        _, trainer = make_plan(job)
+        trained, (route,) = trainer.fit(), trainer.routes.values()
+        classes = labels.classes if labels and self._method().uses_labels else np.zeros(1)
+        found = required(trained.subspaces[0])
+        self._keep(found, job.counts, classes, route.class_means, (X, job.table.images))
+        self.solver_, self.n_passes_ = route.name, route.passes + trainer.keeps_steps
+        self._sums, self._sum_classes, self._is_incremental = route.sums, classes, False
+        return trained
 
-    def _keep(self, fit: Fit, plan: Plan, counts: np.ndarray, classes: np.ndarray) -> None:
-        found = fit.subspace
-        if isinstance(self.n_components, Integral) and len(found.values) < int(self.n_components):
+    def _keep(
+        self,
+        found: Subspace,
+        counts: np.ndarray,
+        classes: np.ndarray,
+        class_means: np.ndarray | None,
+        images: tuple[Any, Source] | None = None,
+    ) -> None:
+        """Set the fitted attributes, and note the training `images` if they are new."""
+        wanted = self._method().n_components
+        if isinstance(wanted, int) and len(found.values) < wanted:
             raise TooFewImagesError(
-                f"n_components is {self.n_components}, but these images determine only "
+                f"n_components is {wanted}, but these images determine only "
                 f"{len(found.values)} components. Ask for no more than that."
             )
-        self._keep_own(fit, counts, classes)
-        self.mean_, self.components_ = found.mean, found.components
+        self._keep_own(found, counts, classes, class_means)
+        self.mean_, self.residuals_ = found.mean, found.residuals
         self.explained_variance_ratio_, self.standardize_ = found.shares, bool(self.standardize)
         self.n_components_, self.n_samples_ = len(found.values), int(counts.sum())
-        self.solver_, self.n_passes_, self.residuals_ = plan.route, fit.passes, fit.residuals
+        if images:
+            self._note_images(*images)
         self._prepare()
+
+    def _keep_own(
+        self,
+        found: Subspace,
+        counts: np.ndarray,
+        classes: np.ndarray,
+        class_means: np.ndarray | None,
+    ) -> None:
+        """Set `components_`, and the attributes that only this kind of subspace has."""
+        self.components_ = self._method().axes(found)
 
     def _prepare(self) -> None:
         self._typical = None if self.standardize_ else self.mean_
+        view = _view(self.standardize_, self.image_shape_)
+        self._projection = Projection(self.mean_, self._axes(), view)
+
+    def _axes(self) -> np.ndarray:
+        """The rows that centred images are multiplied by."""
+        return self.components_
+
+    def _back(self) -> Reconstruction:
+        """The map from scores to images."""
+        return Reconstruction(self.mean_, np.linalg.pinv(self._axes().T))
+
+    def __getstate__(self) -> dict[str, object]:
+        # The p x p sums of a plain fit would far outweigh the model in any task or pickle.
+        state = super().__getstate__()
+        return {k: v for k, v in state.items() if k != "_sums" or self._is_incremental}
 
     def _facts(self) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
@@ -206,22 +261,13 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
 
-    def _problem(self) -> Problem:
-        """The parameters, checked, as `core` takes them."""
+    def _method(self) -> SubspaceMethod:
+        """The parameters, checked, as the engine takes them."""
         raise NotImplementedError
 
-    def _labels(self, table: Table, y: Any, at_least: int) -> Labels | None:
-        """The labels, if this subspace uses them."""
-        raise NotImplementedError
+    def _check_shape(self, shape: DataShape) -> None:
+        """Refuse parameters that the size of the data alone rules out."""
 
-    def _checked(self, job: Job) -> Job:
-        """The job, unless its shape alone rules out the parameters."""
-        raise NotImplementedError
 
-    def _keep_own(self, fit: Fit, counts: np.ndarray, classes: np.ndarray) -> None:
-        """Set the attributes that the other subspace lacks."""
-        raise NotImplementedError
-
-    def _back(self) -> Reconstruction:
-        """The map from scores to images."""
-        raise NotImplementedError
+def _view(standardize: bool, image_shape: tuple[int, ...]) -> View:
+    return View((Standardize(),) if standardize else (), image_shape)

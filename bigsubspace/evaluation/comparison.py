@@ -1,32 +1,22 @@
-"""`compare` and `plan`: from what the user asked for to a job."""
+"""`compare` and `plan`."""
 
 import time
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from bigsubspace import __version__
 from bigsubspace.engine.data.sources import Source, is_lazy
-from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.jobs import Job
-from bigsubspace.engine.plans import LONG_SECONDS, ROUTES, Plan, make_plan
+from bigsubspace.engine.planning import LONG_SECONDS, make_plan
+from bigsubspace.engine.plans import Plan
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Estimator
-from bigsubspace.estimators.inputs import check_choice, check_count, count_labels, image_source
-from bigsubspace.estimators.names import new_classifier, new_subspace
-from bigsubspace.estimators.sklearn_rules import method_of
-from bigsubspace.estimators.subspace import seed_of
-from bigsubspace.evaluation.folds import held_out, make_folds
-from bigsubspace.evaluation.grid import Contest
+from bigsubspace.estimators.inputs import check_choice
+from bigsubspace.evaluation.cross_validation import comparison_need, cross_validate
 from bigsubspace.evaluation.results import make_result
-from bigsubspace.evaluation.runs import Run
+from bigsubspace.evaluation.setup import set_up
 from bigsubspace.storage.arrays import ShardedArray
-
-DEFAULT_DIMENSIONS = 50
 
 
 def compare(
@@ -50,11 +40,12 @@ def compare(
     ----------
     X : array of shape (n, p) or (n, height, width[, channel])
     y : array of shape (n,)
-    subspaces : names, or a dict from name to `PCA` or `LDA`
-    classifiers : names, or a dict from name to any scikit-learn classifier
+    subspaces : names, or a dict from name to a `PCA`, an `LDA` or a `SubspaceMethod`
+    classifiers : names, or a dict from name to any scikit-learn classifier or `RuleMethod`
         The names are "centroid", "knn", "qda", "linear", "logistic" and "svm".
     dimensions : int, ints or None
-        None is 1 to 50, or as many as the data has.
+        None is 1 to 50, or as many as the data has; and LDA's full size for "centroid" and
+        "linear".
     cv : int, "loo", splitter or array of shape (n,)
         A number of stratified folds, leave-one-out, a scikit-learn splitter, or each image's fold,
         with -1 for an image that always trains.
@@ -84,23 +75,33 @@ def compare(
     True
     """
     started = time.perf_counter()
-    settings = (subspaces, classifiers, dimensions, cv, groups, test, standardize, refit, solver)
-    setup = _set_up(X, y, *settings, random_state)
-    run = setup.run
-    if run.job.leave_one_out and run.plan.seconds > LONG_SECONDS:
-        warnings.warn(run.plan.notes[-1], stacklevel=2)
-    outcome, shown = run()
-    names = (list(setup.subspaces), list(setup.classifiers), setup.dimensions)
-    stores = [getattr(array, "location", "") for array in run.job.table.images.arrays]
-    return make_result(run, outcome, shown, *names).assign_attrs(
+    setup = set_up(
+        X,
+        y,
+        subspaces=subspaces,
+        classifiers=classifiers,
+        dimensions=dimensions,
+        cv=cv,
+        groups=groups,
+        test=test,
+        standardize=standardize,
+        refit=refit,
+        solver=solver,
+        random_state=random_state,
+    )
+    job, arrays = setup.job, setup.job.table.images.arrays
+    chosen, trainer = make_plan(job, comparison_need)
+    if job.leave_one_out and chosen.seconds > LONG_SECONDS:
+        warnings.warn(chosen.notes[-1], stacklevel=2)
+    return make_result(setup, *cross_validate(trainer, setup.labels, setup.folds)).assign_attrs(
         subspaces={name: repr(each) for name, each in setup.subspaces.items()},
         classifiers={name: repr(each) for name, each in setup.classifiers.items()},
-        cv=run.folds.description,
-        refit=run.job.refit,
-        seed=run.job.seed,
-        plan=run.plan.to_dict(),
-        stores=stores,
-        identities=[getattr(array, "identity", None) for array in run.job.table.images.arrays],
+        cv=setup.folds.description,
+        refit=job.refit,
+        seed=job.seed,
+        plan=chosen.to_dict(),
+        stores=[getattr(array, "location", "") for array in arrays],
+        identities=[getattr(array, "identity", None) for array in arrays],
         label_columns=[_stored_name(labels) for labels in (y, *(test or ())[1:])],
         seconds=time.perf_counter() - started,
         version=__version__,
@@ -133,123 +134,16 @@ def plan(work: Any, X: Any, y: Any = None, **options: Any) -> Plan:
         defaults = compare.__kwdefaults__ or {}
         for name in options:
             check_choice("An option of compare", name, defaults)
-        return _set_up(X, y, **defaults | options).run.plan
+        return make_plan(set_up(X, y, **defaults | options).job, comparison_need)[0]
     if not isinstance(work, Estimator) or options:
         raise InputError(
             "plan takes one of bigsubspace's estimators, then the images and labels; or "
             "bs.compare, then its arguments."
         )
-    return make_plan(work._read(X, y)[0])
-
-
-@dataclass(frozen=True)
-class _Setup:
-    run: Run
-    subspaces: dict[str, Any]
-    classifiers: dict[str, Any]
-    dimensions: np.ndarray
-
-
-def _set_up(
-    X: Any,
-    y: Any,
-    subspaces: Any,
-    classifiers: Any,
-    dimensions: Any,
-    cv: Any,
-    groups: Any,
-    test: tuple[Any, Any] | None,
-    standardize: bool,
-    refit: bool,
-    solver: str,
-    random_state: Any,
-) -> _Setup:
-    subspaces = {name: new_subspace(x) for name, x in _by_name(subspaces, "subspaces").items()}
-    classifiers = {n: new_classifier(x) for n, x in _by_name(classifiers, "classifiers").items()}
-    if standardize:
-        subspaces = {name: each.set_params(standardize=True) for name, each in subspaces.items()}
-    solvers = {solver, *(each.solver for each in subspaces.values())} - {"auto"}
-    if len(solvers) > 1:
-        raise InputError(f"A comparison takes one route, and {sorted(solvers)} are both asked for.")
-    check_choice("solver", solver := min(solvers, default="auto"), ("auto", *ROUTES))
-    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
-        raise InputError("test must be a pair, as in test=(other.images, other.label).")
-    if test is not None and (groups is not None or not isinstance(cv, int) or cv != 5):
-        raise InputError("With a separate test set there are no folds. Leave out cv and groups.")
-
-    images, columns = zip((X, y), *([] if test is None else [test]), strict=True)
-    table = Table.of(image_source(*images))
-    if test is not None and np.shape(y)[:1] != table.images.arrays[0].shape[:1]:
-        raise InputError("The training images and their labels differ in number.")
-    labels, seed = count_labels(table, *columns), seed_of(random_state)
-    if labels.counts.max() == 1:
-        raise InputError(
-            "Every image is a class of its own, so none can be recognized from the others. Check "
-            "which column holds the labels."
-        )
-    if test is None:
-        folds = make_folds(table, labels, cv, groups, seed)
-    else:
-        folds = held_out(table.images.arrays[0].shape[0])
-
-    in_tasks = not folds.leave_one_out
-    job = Job(
-        labels.attach(table),
-        labels.counts,
-        tuple((each._problem(), bool(each.standardize)) for each in subspaces.values()),
-        tuple(method_of(each, labels.classes, in_tasks) for each in classifiers.values()),
-        solver,
-        min(each._job(table, None).tol for each in subspaces.values()),
-        seed,
-        tuple(division.count for division in folds.divisions),
-        folds.leave_one_out,
-        bool(refit),
-    )
-    widths = [min(job.width(problem), len(table) - 1) for problem, _ in job.problems]
-    dimensions = _dimensions(dimensions, max(widths))
-    own = [dimensions[dimensions <= width] for width in widths]
-    problems = [
-        (replace(x, n_components=int(each.max(initial=1))), flag)
-        if not isinstance(x.n_components, float)
-        else (x, flag)
-        for (x, flag), each in zip(job.problems, own, strict=True)
-    ]
-    job = replace(job, problems=tuple(problems))
-    run = Run(job, make_plan(job), Contest(own, job.methods, job.n_classes), labels, folds)
-    return _Setup(run, subspaces, classifiers, dimensions)
+    return make_plan(work._read(X, y)[0])[0]
 
 
 def _stored_name(labels: Any) -> str | None:
     """The name of a store's column, if these labels are one and untouched."""
     column = Source(labels).arrays[0] if is_lazy(labels) else None
     return column.name if isinstance(column, ShardedArray) else None
-
-
-def _by_name(wanted: Any, what: str) -> dict[str, Any]:
-    if isinstance(wanted, Mapping):
-        named = {str(name): each for name, each in wanted.items()}
-    else:
-        names = (
-            list(wanted)
-            if isinstance(wanted, Iterable) and not isinstance(wanted, str)
-            else [wanted]
-        )
-        if not all(isinstance(name, str) for name in names):
-            raise InputError(f"{what} must be names, or a dict such as {{'mine': {names[-1]!r}}}.")
-        named = {name: name for name in names}
-    if not named:
-        raise InputError(f"{what} is empty. Name at least one.")
-    return named
-
-
-def _dimensions(wanted: Any, most: int) -> np.ndarray:
-    if wanted is None:
-        return np.arange(1, min(DEFAULT_DIMENSIONS, most) + 1)
-    sizes = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-    dimensions = np.unique([check_count("Each dimension", size) for size in sizes])
-    if not len(dimensions) or dimensions[0] > most:
-        raise InputError(
-            f"These subspaces have at most {most:,} dimensions, and none so low was asked for. "
-            f"Ask for dimensions from 1 to {most:,}."
-        )
-    return dimensions

@@ -1,143 +1,199 @@
-"""Leave-one-out on coordinates in memory: every fit is a downdate of the fit to all images."""
+"""Quick leave-one-out: on principal scores in memory, each fit is a downdate of the fit to all."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from math import ceil
 
 import numpy as np
 
-from bigsubspace.core.linalg.downdate import downdated_axes
-from bigsubspace.core.pixels import DOUBLE
 from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Means, Scatter
-from bigsubspace.core.subspaces.lda import LDAProblem
-from bigsubspace.core.subspaces.pca import PCAProblem, components_for
-from bigsubspace.core.subspaces.projection import whitening_scales
-from bigsubspace.evaluation.grid import Contest, Entry, attempt, rank_limit, tighter
+from bigsubspace.core.subspaces.pca import PCAMethod
+from bigsubspace.core.subspaces.protocol import Found, Subspace, SubspaceMethod, all_but
+from bigsubspace.engine.costs import RATES, Need
+from bigsubspace.engine.jobs import Pairing, SubspaceRequest, tighter
+from bigsubspace.engine.routes.covariance import solve_scatter
+from bigsubspace.engine.runtime.resources import planning_resources
+from bigsubspace.engine.runtime.tasks import Tasks
+from bigsubspace.engine.training import Trainer, available_dimensions
+from bigsubspace.evaluation.grid import (
+    BYTES_PER_VERDICT,
+    VERDICTS_HELD,
+    Outcome,
+    count_points,
+    judge,
+)
 from bigsubspace.evaluation.tally import Tally
 
-
-@dataclass(frozen=True)
-class Outcome:
-    """Of some folds: their tally, each entry's tightest limit, and each fold's shrinkages."""
-
-    tally: Tally
-    limits: list[Limit | None]
-    shrinkages: list[list[float]]
-
-    def __add__(self, other: "Outcome") -> "Outcome":
-        limits = [tighter(*pair) for pair in zip(self.limits, other.limits, strict=True)]
-        return Outcome(self.tally + other.tally, limits, self.shrinkages + other.shrinkages)
+# A task is kept to about so long, so that progress shows and a failure costs little.
+TASK_SECONDS = 10
+# What the interpreter spends on fitting and judging one rule, as multiply-adds.
+WORK_PER_RULE = 1e7
 
 
 @dataclass(frozen=True)
 class LeaveOneOut:
-    """Scores any images, each by models that were fitted to all the others.
+    """A comparison that `trainer` would do fold by fold, done on the scores that `finder` gives."""
 
-    Attributes
-    ----------
-    scores : list of ndarray
-        For each subspace, the principal scores of all images: in every direction that they span,
-        or in those of the one PCA where that is not refitted.
-    """
+    trainer: Trainer
+    finder: Trainer
 
-    contest: Contest
-    problems: list[PCAProblem | LDAProblem]
-    scores: list[np.ndarray]
+    @classmethod
+    def of(cls, trainer: Trainer) -> "LeaveOneOut | None":
+        """The shortcut, where the methods and the route allow it."""
+        job = trainer.job
+        if not job.leave_one_out or not all(x.method.is_blind_to_rotation for x in job.subspaces):
+            return None
+        # A method that is never refitted needs only the principal components that it lies in.
+        sizes = [
+            None if job.is_refitted(x.method) else x.method.principal_size(job.shape(x.view))
+            for x in job.subspaces
+        ]
+        counts = [size for size in sizes if isinstance(size, int)]
+        size = max(counts) if len(counts) == len(sizes) else None
+        if size is None and not (trainer.route and trainer.route.is_exact):
+            return None
+        requests = tuple(SubspaceRequest(PCAMethod(size), view) for view in job.views)
+        principal = replace(job, subspaces=requests, pairings=(), refit=True)
+        return cls(trainer, replace(trainer, job=principal, at_once=1, solves_on_workers=False))
+
+    def need(self) -> Need:
+        """What `run` takes."""
+        job, resources = self.trainer.job, self.trainer.job.table.resources
+        n, c, points = len(job.table), job.n_classes, count_points(job.pairings)
+        order = max(map(self.finder.job.dimensions, self.finder.job.subspaces))
+        scores, rules = self.trainer.model_bytes(n)
+        work = sum(WORK_PER_RULE + c * k**3 / 3 for k in self.trainer.widths())
+        work += 20 * scores * (rules - self.trainer.model_bytes(0)[1]) / 8
+        solving = 0.0
+        for each in job.subspaces:
+            k, (size, steps) = job.dimensions(each), each.method.workspace(order, c)
+            work += job.is_refitted(each.method) * n * k * (order + k * len(job.pairings) / 2)
+            if not each.method.is_principal:  # It has a scatter of all rows, and one of the rest.
+                solving, work = max(solving, size + 24 * order**2), work + steps
+        coordinates = 8 * n * order * len(job.views)
+        verdicts = BYTES_PER_VERDICT * min(VERDICTS_HELD, points * n) + 24 * points**2
+        worker = resources.threads * (32 * n * scores + solving + 6 * rules + verdicts)
+        client = 32 * points * (n + points)
+        sent = 2 * coordinates
+        testing = Need(worker + sent, client + sent, worker + client, 0, 4 * resources.slots)
+        projecting = self.finder.on_rows(Need(sent, sent, sent, passes=len(job.views)))
+        rest = projecting.then(replace(testing, seconds=n * work / RATES[8]))
+        return self.finder.need(batches=1).then(rest.holding(client=coordinates))
+
+    def run(self) -> tuple[Outcome, list[Found]]:
+        """The outcome, and the subspaces of all the images, as the finder's routes have them."""
+        job, n = self.trainer.job, len(self.trainer.job.table)
+        principal, scores = self.finder.scores()
+        places = [job.views.index(each.view) for each in job.subspaces]
+        codes, _ = job.table.numbers()
+        subspaces = [
+            _InScores(each.method, scores[at], codes, job.n_classes, each.view.width)
+            for each, at in zip(job.subspaces, places, strict=True)
+        ]
+        is_refitted = [job.is_refitted(each.method) for each in job.subspaces]
+        holdout = _Holdout(subspaces, is_refitted, job.pairings, codes, job.counts)
+
+        resources = planning_resources()
+        wanted = max(self.need().seconds / TASK_SECONDS, resources.partitions)
+        wanted = max(wanted, n * count_points(job.pairings) / VERDICTS_HELD)
+        count = min(ceil(wanted / resources.slots) * resources.slots, n)
+        rows = [range(*pair) for pair in pairwise((np.arange(count + 1) * n // count).tolist())]
+        # The data are in the function, which a checkpoint hashes too.
+        outcome = Tasks("leave-one-out", holdout, rows, lambda: "scores").reduce()
+        shown = [
+            _composed(x.of_all(), principal[at]) for x, at in zip(subspaces, places, strict=True)
+        ]
+        return outcome, shown
+
+
+def _composed(inner: Found, outer: Subspace) -> Found:
+    """A subspace of the scores on `outer`'s components, in the space of those components."""
+    if isinstance(inner, Limit):
+        return inner
+    axes = outer.components[: len(inner.mean)]
+    return replace(inner, mean=outer.mean + inner.mean @ axes, components=inner.components @ axes)
+
+
+@dataclass(frozen=True)
+class _InScores:
+    """One subspace method, and the principal scores of all images in its view."""
+
+    method: SubspaceMethod
+    scores: np.ndarray
     codes: np.ndarray
+    n_classes: int
     n_pixels: int
-    refit: bool
+
+    def of_all(self) -> Found:
+        scatter = Scatter.empty(self.n_classes, self.scores.shape[1])
+        scatter.add(self.scores, self.codes)
+        return solve_scatter(scatter, self.method, self.n_pixels)
+
+    def projected(self, found: Found) -> tuple[Found, np.ndarray]:
+        """The subspace, and every image's scores in it."""
+        if isinstance(found, Limit):
+            return found, self.scores
+        axes = self.method.axes(found)
+        return found, self.scores @ axes.T - axes @ found.mean
+
+    def by_row(self, is_refitted: bool) -> Callable[[int], tuple[Found, np.ndarray]]:
+        """From a held-out row, to what `projected` gives for the subspace of the others."""
+        if not is_refitted:
+            fixed = self.projected(self.of_all())
+            return lambda row: fixed
+        without = self.method.without_each(self.scores, self.codes, self.n_classes, self.n_pixels)
+        return lambda row: self.projected(without(row))
+
+
+@dataclass(frozen=True)
+class _Holdout:
+    """The task: tests some rows, each by models that were fitted to all the others."""
+
+    subspaces: list[_InScores]
+    is_refitted: list[bool]
+    pairings: tuple[Pairing, ...]
+    codes: np.ndarray
+    counts: np.ndarray
 
     def __call__(self, rows: range) -> Outcome:
-        c = self.contest.n_classes
-        counts = np.bincount(self.codes, minlength=c)
-        subspaces = [self._subspace(*pair) for pair in zip(self.problems, self.scores, strict=True)]
-        fixed: dict[tuple[int, int], Any] = {}
+        c = len(self.counts)
+        finders = list(map(_InScores.by_row, self.subspaces, self.is_refitted))
+        of_all: dict[tuple[int, int], object] = {}
         verdicts, shrinkages = [], []
-        limits: list[Limit | None] = [None] * (len(subspaces) * len(self.contest.methods))
+        limits: list[Limit | None] = [None] * len(self.pairings)
         for row in rows:
-            features, ranks, shrinkage = zip(*(refit(row) for refit in subspaces), strict=True)
-            entries = self.contest.entries(list(ranks), counts - (np.arange(c) == self.codes[row]))
-            for at, entry in enumerate(entries):
-                if entry.width:
-                    values = features[entry.subspace][:, : entry.width]
-                    entries[at] = entry.fitted(self._statistics(at, entry, values, row, fixed))
-                limits[at] = tighter(limits[at], entries[at].limit)
-            tested = [values[row : row + 1] for values in features]
-            verdicts.append(self.contest.judge(entries, tested, self.codes[row : row + 1]))
-            shrinkages.append(list(shrinkage))
+            found, scores = zip(*(find(row) for find in finders), strict=True)
+            reach, counts = (
+                list(map(available_dimensions, found)),
+                self.counts - (np.arange(c) == self.codes[row]),
+            )
+            pairings = [each.limited(reach[each.subspace], counts) for each in self.pairings]
+            for at, each in enumerate(pairings):
+                if each.width:
+                    values = scores[each.subspace][:, : each.width]
+                    pairings[at] = each.fitted(self._statistics(at, each, values, row, of_all))
+                limits[at] = tighter(limits[at], pairings[at].limit)
+            tested = [values[row : row + 1] for values in scores]
+            verdicts.append(judge(pairings, tested, self.codes[row : row + 1]))
+            shrinkages.append([getattr(each, "shrinkage", np.nan) for each in found])
         predicted, confidence = map(np.hstack, zip(*verdicts, strict=True))
         held = np.array(rows)
         tally = Tally.of(predicted, confidence, self.codes[held], held, held, c)
         return Outcome(tally, limits, shrinkages)
 
-    def _subspace(
-        self, problem: PCAProblem | LDAProblem, scores: np.ndarray
-    ) -> Callable[[int], tuple[np.ndarray, Limit, float]]:
-        """From a held-out row, to every image's features, their limit, and the shrinkage used."""
-        if isinstance(problem, LDAProblem):
-            whole = self._summed(
-                partial(Scatter.empty, self.contest.n_classes, len(scores.T)), scores
-            )
-            return partial(self._lda, problem, scores, whole)
-        sums = np.vecdot(scores.T, scores.T)
-        if self.refit and sums[0]:
-            return partial(self._pca, problem, scores, sums)
-        kept = self._principal(problem, scores, sums, sums.sum(), len(scores))
-        return lambda row: kept
-
-    def _pca(
-        self, problem: PCAProblem, scores: np.ndarray, sums: np.ndarray, row: int
-    ) -> tuple[np.ndarray, Limit, float]:
-        # Without one image, the scatter diag(sums) loses n / (n - 1) z z', and the mean moves.
-        n, z = len(scores), scores[row]
-        widest = max(int(dimensions.max(initial=1)) for dimensions in self.contest.dimensions)
-        values, axes = downdated_axes(sums, z, n / (n - 1), min(widest, len(sums)))
-        values[values <= 4 * len(sums) * DOUBLE * sums[0]] = 0
-        features = scores @ axes
-        features += features[row] / (n - 1)
-        return self._principal(problem, features, values, sums.sum() - n / (n - 1) * z @ z, n - 1)
-
-    def _principal(
-        self, problem: PCAProblem, features: np.ndarray, sums: np.ndarray, total: float, n: int
-    ) -> tuple[np.ndarray, Limit, float]:
-        rank = min(int(np.count_nonzero(sums)), n - 1)
-        if isinstance(problem.n_components, float):
-            rank = min(rank, components_for(problem.n_components, sums, total))
-        if problem.whiten:
-            features = features / whitening_scales(sums / max(n - 1, 1))
-        return features, rank_limit(rank), np.nan
-
-    def _lda(
-        self, problem: LDAProblem, scores: np.ndarray, whole: Scatter, row: int
-    ) -> tuple[np.ndarray, Limit, float]:
-        empty = partial(Scatter.empty, *whole.means.shape)
-        found = attempt(
-            lambda: problem.solve(self._without(whole, empty, scores, row), self.n_pixels)
-        )
-        if isinstance(found, Limit):
-            return scores, found, np.nan
-        features = scores @ found.components.T - found.components @ found.mean
-        return features, rank_limit(found.rank), found.shrinkage
-
     def _statistics(
-        self, at: int, entry: Entry, values: np.ndarray, row: int, fixed: dict[tuple[int, int], Any]
-    ) -> Any:
-        empty = entry.empty(self.contest.n_classes)
-        if self.refit or isinstance(self.problems[entry.subspace], LDAProblem):
-            return self._summed(empty, values, row)
-        if (at, entry.width) not in fixed:
-            fixed[at, entry.width] = self._summed(empty, values)
-        return self._without(fixed[at, entry.width], empty, values, row)
-
-    def _summed(self, empty: Callable[[], Any], values: np.ndarray, row: int | None = None) -> Any:
+        self, at: int, pairing: Pairing, values: np.ndarray, row: int, of_all: dict
+    ) -> object:
+        """What a rule is fitted from. In a subspace that stays, that is a downdate too."""
+        empty = partial(pairing.method.statistics, len(self.counts), pairing.width)
         statistics, others = empty(), np.arange(len(values)) != row
-        statistics.add(values[others], self.codes[others])
-        return statistics
-
-    def _without(self, whole: Any, empty: Callable[[], Any], values: np.ndarray, row: int) -> Any:
-        """By a downdate of rank one, unless that would cancel most of some variance."""
-        if isinstance(whole, Means) and whole.can_spare(values[row], self.codes[row]):
-            return whole.without(values[row], self.codes[row])
-        return self._summed(empty, values, row)
+        if self.is_refitted[pairing.subspace] or not isinstance(statistics, Means):
+            statistics.add(values[others], self.codes[others])
+            return statistics
+        if (at, pairing.width) not in of_all:
+            statistics.add(values, self.codes)
+            of_all[at, pairing.width] = statistics
+        return all_but(of_all[at, pairing.width], values, self.codes, row)

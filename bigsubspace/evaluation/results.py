@@ -1,38 +1,29 @@
 """The result of a comparison as an xarray.Dataset."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bigsubspace.core.subspaces.lda import LDAProblem
-from bigsubspace.core.subspaces.projection import Subspace
+from bigsubspace.core.subspaces.protocol import Found, Subspace
+from bigsubspace.engine.jobs import Job
 from bigsubspace.estimators.inputs import pixel_dims
-from bigsubspace.evaluation.leave_one_out import Outcome
+from bigsubspace.evaluation.grid import Outcome
+from bigsubspace.evaluation.setup import Comparison
 from bigsubspace.evaluation.significance import mcnemar_p, wilson_bounds
 from bigsubspace.evaluation.tally import MISTAKE, MISTAKES_KEPT
-
-if TYPE_CHECKING:
-    from bigsubspace.evaluation.bases import Found
-    from bigsubspace.evaluation.runs import Run
 
 POINT = ("subspace", "classifier", "dimension")
 OTHER_POINT = tuple(f"other_{name}" for name in POINT)
 
 
-def make_result(
-    run: "Run",
-    outcome: Outcome,
-    shown: "Found",
-    subspaces: list[str],
-    classifiers: list[str],
-    dimensions: np.ndarray,
-) -> xr.Dataset:
+def make_result(setup: Comparison, outcome: Outcome, shown: list[Found]) -> xr.Dataset:
     """Lay the tally out on the full grid, with NaN at each point that some fold left undefined."""
-    shape = (len(subspaces), len(classifiers), len(dimensions))
-    reason, cells = _reasons(run, outcome, shape, dimensions)
+    job, names = setup.job, (list(setup.subspaces), list(setup.classifiers), setup.dimensions)
+    shape = len(setup.subspaces), len(setup.classifiers), len(setup.dimensions)
+    reason, cells = _reasons(setup, outcome, shape)
     defined = (reason == "").ravel()[cells]
-    tally, c = outcome.tally, run.job.n_classes
+    tally, c = outcome.tally, job.n_classes
 
     def on_grid(values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
         grid = np.full((reason.size, *values.shape[1:]), fill)
@@ -70,52 +61,50 @@ def make_result(
         "confusion_count": ("cell", tally.confusion.counts[counted]),
         **{f"mistake_{name}": (worst, mistakes[name].copy()) for name in MISTAKE.names or ()},
         "shrinkage": (("subspace", "fold"), np.array(outcome.shrinkages).T),
-        "standardize": ("subspace", [flag for _, flag in run.job.problems]),
-        "kind": (
-            "subspace",
-            ["lda" if isinstance(x, LDAProblem) else "pca" for x, _ in run.job.problems],
-        ),
-        "class_size": ("label", run.labels.counts),
-        **_subspaces(shown, run.job.table.images.row_shape),
+        "standardize": ("subspace", [each.view.standardizes for each in job.subspaces]),
+        "kind": ("subspace", [each.method.kind for each in job.subspaces]),
+        "class_size": ("label", job.counts),
+        **_subspaces(job, shown),
     }
-    axes = dict(zip(POINT, (subspaces, classifiers, dimensions), strict=True))
+    axes = dict(zip(POINT, names, strict=True))
     coords = axes | dict(zip(OTHER_POINT, axes.values(), strict=True))
-    folds = np.arange(len(fold_tested)) if run.folds.names is None else run.folds.names
-    coords |= {"fold": folds, "label": run.labels.classes, "mistake": np.arange(MISTAKES_KEPT)}
+    folds = np.arange(len(fold_tested)) if setup.folds.names is None else setup.folds.names
+    coords |= {"fold": folds, "label": setup.labels.classes, "mistake": np.arange(MISTAKES_KEPT)}
     return xr.Dataset(variables, coords)
 
 
 def _reasons(
-    run: "Run", outcome: Outcome, shape: tuple[int, ...], dimensions: np.ndarray
+    setup: Comparison, outcome: Outcome, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Why each point of the grid is undefined, and where in it each of the contest's points is."""
-    reason = np.full(shape, "", object)
-    scored = np.zeros(shape, bool)
-    for (at, method), limit in zip(np.ndindex(shape[:2]), outcome.limits, strict=True):
-        problem, count = run.job.problems[at][0], len(run.contest.dimensions[at])
-        scored[at, method, :count] = True
-        if count < len(dimensions):
-            c, is_lda = run.job.n_classes, isinstance(problem, LDAProblem)
-            if is_lda and dimensions[count] >= c:
-                reason[at, method, count:] = f"LDA of {c:,} classes has {c - 1:,} dimension(s)"
-            else:
-                reason[at, method, count:] = "the subspace has fewer dimensions"
+    """Why each point of the grid is undefined, and where in the grid each scored point is."""
+    job, dimensions = setup.job, setup.dimensions
+    reason, scored = np.full(shape, "", object), np.zeros(shape, bool)
+    for at, pairing, limit in zip(np.ndindex(shape[:2]), job.pairings, outcome.limits, strict=True):
+        request = job.subspaces[pairing.subspace]
+        scored[at] = np.isin(dimensions, pairing.wanted)
+        data, most = job.shape(request.view), setup.most_dimensions[pairing.subspace]
+        reason[at][~scored[at]] = "not tried unless dimensions asks for it"
+        if (beyond := dimensions > most).any():
+            reason[at][beyond] = request.method.explain_dimensions(data, dimensions[beyond][0])
         if limit:
-            beyond = scored[at, method] & (dimensions > limit.dimensions)
-            reason[at, method, beyond] = limit.explain(run.labels.classes)
+            beyond = scored[at] & (dimensions > limit.dimensions)
+            reason[at][beyond] = limit.explain(setup.labels.classes)
     return reason, np.flatnonzero(scored)
 
 
-def _subspaces(shown: "Found", image_shape: tuple[int, ...]) -> dict[str, Any]:
-    found = {at: each for at, each in shown.items() if isinstance(each, Subspace)}
+def _subspaces(job: Job, shown: list[Found]) -> dict[str, Any]:
+    image_shape = job.table.images.row_shape
+    found = {at: each for at, each in enumerate(shown) if isinstance(each, Subspace)}
     images = max((len(each.components) for each in found.values()), default=0)
     values = max((len(each.values) for each in found.values()), default=0)
     basis = np.full((len(shown), images, *image_shape), np.nan, np.float32)
     mean = np.full((len(shown), *image_shape), np.nan)
     shares = np.full((len(shown), values), np.nan)
     for at, each in found.items():
-        basis[at, : len(each.components)] = each.components.reshape(-1, *image_shape)
-        mean[at], shares[at, : len(each.values)] = each.mean.reshape(image_shape), each.shares
+        shares[at, : len(each.values)] = each.shares
+        if job.subspaces[at].view.shapes[-1] == image_shape:  # Or else they are not images.
+            basis[at, : len(each.components)] = each.components.reshape(-1, *image_shape)
+            mean[at] = each.mean.reshape(image_shape)
     dims = pixel_dims(image_shape)
     return {
         "basis": (("subspace", "component", *dims), basis),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bigsubspace.core.steps.view import Standardize, View
 from bigsubspace.core.subspaces.projection import Projection, Reconstruction
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_choice
@@ -28,7 +29,7 @@ class Basis:
     def projection(self, k: int) -> Projection:
         """The map to the first k scores."""
         axes = self.images[:k].reshape(-1, self.mean.size).astype(float)
-        return Projection(self.mean.ravel(), axes, self.standardize)
+        return Projection(self.mean.ravel(), axes, View((Standardize(),) * self.standardize))
 
     def reconstruct(self, pixels: np.ndarray, k: int) -> np.ndarray:
         """The images nearest the mean that have the same first k scores as these rows."""

@@ -11,6 +11,7 @@ import bigsubspace as bs
 from bigsubspace.core.kernels.products import Rounded
 from bigsubspace.core.rules.fast_predict import FastPredictor
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianRule
+from bigsubspace.core.steps.view import Standardize, View
 from bigsubspace.core.subspaces.projection import Projection
 from tests import oracles
 from tests.oracles import blobs, flat
@@ -58,7 +59,7 @@ def test_the_image_that_rounding_moves_most_is_not_taken_over_the_border(
     in_integers, whiteners, standardize, side
 ):
     axes = np.random.default_rng(0).standard_normal((1, 400))
-    projection = Projection(np.zeros(400), axes, standardize)
+    projection = Projection(np.zeros(400), axes, View((Standardize(),) * standardize))
     rounded = Rounded.of(axes).values
     image = (255 * (side * (rounded - axes) > 0)).astype(np.uint8)
     moved = ((flat(image, True) if standardize else image - 128.0) @ (rounded - axes).T).item()

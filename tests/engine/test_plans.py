@@ -61,13 +61,15 @@ def test_the_route_follows_the_shape(allow, shape, route, passes):
     assert plan.worker_memory < plan.worker_allowance < 4 * GIB
 
 
-def test_the_route_follows_the_memory(allow):
-    images, labels = unreadable((50_000, 80, 80)), np.arange(50_000) % 10
-    allow(8 * GIB)
-    assert bs.plan(bs.LDA(), images, labels).route == "covariance"
-    allow(int(1.5 * GIB))
-    plan = bs.plan(bs.LDA(), images, labels)
-    assert (plan.route, plan.pca_components) == ("krylov", 500)
+def test_memory_changes_the_route_and_never_the_model(allow):
+    images, labels = unreadable((9_000, 80, 80)), np.arange(9_000) % 10
+    plans = []
+    for memory in (16 * GIB, int(1.5 * GIB)):
+        allow(memory)
+        plans.append(bs.plan(bs.LDA(pca_components=800), images, labels))
+    assert [(x.route, x.pca_components) for x in plans] == [("covariance", 800), ("krylov", 800)]
+    with pytest.raises(ResourceError, match="set pca_components=500"):
+        bs.plan(bs.LDA(), images, labels)
 
 
 def test_plans_use_the_workers_real_limits(client):
@@ -98,14 +100,14 @@ def test_folds_are_batched_to_fit(allow):
     allow(int(expected.plan["client_memory"] * 0.97 / 0.8), distributed=False)
     found = bs.compare(images, labels, **options)
     assert found.plan["folds_at_once"] < 10 == expected.plan["folds_at_once"]
-    assert "folds are taken" in found.plan["notes"][0]
+    assert "folds are taken" in found.plan["notes"][-1]
     xr.testing.assert_allclose(found, expected)
 
 
 def test_a_wide_set_beyond_memory_is_swept_in_bands(monkeypatch, tmp_path):
     images, _ = blobs(40, 3000, 2)
     stored = bs.write_dataset(tmp_path / "x.zarr", images, chunks=6)
-    monkeypatch.setattr("bigsubspace.engine.routes.gram.SHUFFLE_SHARE", 50_000 / 16 / GIB)
+    monkeypatch.setattr("bigsubspace.engine.data.transpose.SHUFFLE_SHARE", 50_000 / 16 / GIB)
     resources = Resources(1, 2, 16 * GIB, 16 * GIB, False)
     monkeypatch.setattr(
         "bigsubspace.engine.data.tables.planning_resources", lambda local: resources
@@ -118,7 +120,7 @@ def test_a_wide_set_beyond_memory_is_swept_in_bands(monkeypatch, tmp_path):
 def test_hours_of_leave_one_out_are_announced(allow):
     allow(16 * GIB)
     data = unreadable((200_000, 28, 28)), np.arange(200_000) % 10
-    (note,) = bs.plan(bs.compare, *data, cv="loo").notes
+    note = bs.plan(bs.compare, *data, cv="loo").notes[-1]
     assert "cv=10" in note
     assert "refit=False" in note
     assert not bs.plan(bs.compare, *data, cv="loo", subspaces="pca", refit=False).notes

@@ -1,14 +1,14 @@
 """The n x n side of the data: coordinates from the Gram matrix, and the way back to pixels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+from scipy.sparse import csr_array
 
+from bigsubspace.core.linalg.eigen import finite_trace
 from bigsubspace.core.pixels import DOUBLE, reciprocal, tiles
 from bigsubspace.core.statistics import Scatter
-from bigsubspace.core.subspaces.pca import PCAProblem, finite_trace
-from bigsubspace.core.subspaces.projection import Subspace
 
 
 @dataclass(frozen=True)
@@ -45,33 +45,34 @@ class Gram:
             matrix *= gains[:, None]
         else:
             brightness = levels - levels.mean()
-            matrix += np.outer(p * brightness, brightness)
+            for tile in tiles(n, n):
+                matrix[tile] += np.outer(p * brightness[tile], brightness)
             levels, gains = np.zeros(n), np.ones(n)
         finite_trace(matrix)
         floor = 4 * n * DOUBLE * matrix.diagonal().max()
-        matrix -= matrix.mean(axis=0)
-        matrix -= matrix.mean(axis=1)[:, None]
-        return cls(matrix, floor, levels, gains)
-
-    def principal(self, problem: PCAProblem) -> Subspace:
-        """PCA whose components are weights of the images, for `combine` to turn into pixels."""
-        n = len(self.matrix)
-        found = problem.solve_matrix(self.matrix, np.zeros(n), n, self.floor / (4 * np.sqrt(n)))
-        lengths = np.sqrt(found.values * (n - 1))
-        return replace(found, components=found.components * reciprocal(lengths)[:, None])
+        return cls(double_centred(matrix), floor, levels, gains)
 
     def coordinates(self) -> "Coordinates":
-        """The images on orthonormal axes of their own span, by a pivoted Cholesky factor."""
-        factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(self.matrix.T, self.floor, lower=True)
+        """The images on orthonormal axes of their own span. The matrix is used up."""
+        factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(
+            self.matrix.T, self.floor, lower=True, overwrite_a=True
+        )
         points = np.zeros((len(factor), max(rank, 1)))
-        points[pivots - 1, :rank] = np.tril(factor[:, :rank])
+        for tile in tiles(len(factor), len(factor), at_least=64):
+            points[pivots[tile] - 1, :rank] = np.tril(factor[tile, :rank], tile.start)
         return Coordinates(points, pivots[:rank] - 1)
 
-    def combination(self, weights: np.ndarray) -> "Combination":
-        """Makes the mean image, then ``weights @ (images - mean)``."""
-        centred = weights - weights.mean(axis=1, keepdims=True)
-        every = np.vstack([np.full(len(self.gains), 1 / len(self.gains)), centred]) * self.gains
-        return Combination(every, every @ self.levels)
+    def combination(self, weights: np.ndarray | csr_array) -> "Combination":
+        """Makes ``weights @ images``, of the images as the Gram matrix took them."""
+        scaled = weights * self.gains
+        return Combination(scaled, scaled @ self.levels)
+
+
+def double_centred(products: np.ndarray) -> np.ndarray:
+    """The inner products of some rows, turned in place into those of the rows less their mean."""
+    products -= products.mean(axis=0)
+    products -= products.mean(axis=1)[:, None]
+    return products
 
 
 @dataclass(frozen=True)
@@ -99,16 +100,13 @@ class Coordinates:
 class Combination:
     """Weighted sums of the images, less a constant each."""
 
-    weights: np.ndarray
+    weights: np.ndarray | csr_array
     constants: np.ndarray
 
     def __call__(self, transposed: np.ndarray) -> np.ndarray:
-        """The sums for a block whose rows are pixels, as the rows of a strip of images."""
-        out = np.empty((len(self.weights), len(transposed)))
-        for tile in tiles(
-            len(transposed), len(self.weights.T), at_least=max(256, len(self.weights))
-        ):
-            np.matmul(self.weights, transposed[tile].T.astype(float), out=out[:, tile])
-        if self.constants.any():
-            out -= self.constants[:, None]
+        """For a block whose rows are pixels, the same pixels of each sum, as its columns."""
+        count, n = self.weights.shape
+        out = np.empty((len(transposed), count))
+        for tile in tiles(len(transposed), n, at_least=256):
+            out[tile] = transposed[tile].astype(float) @ self.weights.T - self.constants
         return out

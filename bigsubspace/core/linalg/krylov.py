@@ -1,12 +1,15 @@
 """Leading eigenpairs of a matrix that is known only by its products: restarted block Krylov."""
 
-from collections.abc import Callable
+from collections.abc import Generator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from bigsubspace.core.pixels import DOUBLE, SINGLE, reciprocal
 from bigsubspace.errors import ConvergenceError
+
+T = TypeVar("T")
 
 # The basis grows to this many blocks, and is then cut back to the best two.
 BASIS_BLOCKS = 6
@@ -17,37 +20,41 @@ def block_size(k: int, order: int) -> int:
     return min(k + max(29, k // 5), order)
 
 
+# Asks for ``Q @ A`` in about some precision, and is sent Q as it was rounded, and that product.
+Search = Generator[tuple[np.ndarray, np.dtype], tuple[np.ndarray, np.ndarray], T]
+
+
 @dataclass
 class Iteration:
     """Block Krylov iteration with thick restarts. Vectors are rows throughout.
 
+    It yields each product that it needs, so that one pass over the images can serve several.
+
     Attributes
     ----------
-    multiply : callable
-        ``multiply(Q, dtype)`` gives Q as it was rounded, and that ``Q @ A``, from products of
-        about that precision.
     tol : float
         The largest residual ``|A v - t v| / t`` accepted. Eigenvalue errors are of its square.
     steps, residuals
         How many products have been taken, and the residuals of the last solution.
     """
 
-    multiply: Callable[[np.ndarray, np.dtype], tuple[np.ndarray, np.ndarray]]
     tol: float
     most_steps: int
     steps: int = 0
     residuals: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def solve(self, start: np.ndarray, k: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    def solve(
+        self, start: np.ndarray, k: int, dtype: np.dtype
+    ) -> Search[tuple[np.ndarray, np.ndarray]]:
         """The k largest eigenvalues and their vectors, from the block `start`."""
         block, order = start.shape
         basis, products = both = np.empty((2, min(BASIS_BLOCKS * block, order), order))
         projected = np.empty((len(basis), len(basis)))
         size, first_step = 0, self.steps
-        fresh = _completed(start)
+        fresh = completed_against(start, basis[:0])
         while len(fresh) and self.steps < first_step + self.most_steps:
             new = slice(size, size + len(fresh))
-            basis[new], products[new] = self.multiply(fresh, dtype)
+            basis[new], products[new] = yield fresh, dtype
             _mend(both, new)
             size = new.stop
             self.steps += 1
@@ -64,7 +71,7 @@ class Iteration:
             self.residuals = norms[:k] * reciprocal(np.maximum(values[:k], floor / self.tol))
             unsettled = norms > np.maximum(self._allowed(values[:block], k), floor)
             if dtype == np.float32 and self._needs_double(values, k, self.steps - first_step):
-                return self.solve(vectors, k, np.dtype(np.float64))
+                break
             if not unsettled[:k].any():
                 return np.where(values[:k] > floor, values[:k], 0), vectors[:k]
 
@@ -75,7 +82,8 @@ class Iteration:
                 projected[:size, :size] = np.diag(values[:size])
             fresh = _orthonormal(errors[unsettled], basis[:size])[: order - size]
         if dtype == np.float32:
-            return self.solve(vectors, k, np.dtype(np.float64))
+            del basis, products, both
+            return (yield from self.solve(vectors, k, np.dtype(np.float64)))
         raise ConvergenceError(
             f"After {self.steps} passes the largest residual is {self.residuals.max():.2g}, and "
             f"tol is {self.tol:g}. Raise tol, ask for fewer components, or choose the solver "
@@ -96,7 +104,8 @@ class Iteration:
 
 def _orthonormal(rows: np.ndarray, against: np.ndarray) -> np.ndarray:
     """A nearly orthonormal basis of what `rows` add to the orthonormal rows of `against`."""
-    rows = rows * reciprocal(np.sqrt(np.vecdot(rows, rows)))[:, None]
+    rows = rows * reciprocal(np.maximum(rows.max(axis=1), -rows.min(axis=1)))[:, None]
+    rows *= reciprocal(np.sqrt(np.vecdot(rows, rows)))[:, None]
     rows -= (rows @ against.T) @ against
     lengths, mixing = np.linalg.eigh(rows @ rows.T)
     kept = lengths > 1e-12
@@ -114,15 +123,22 @@ def _mend(both: np.ndarray, new: slice) -> None:
     fresh[...] = np.linalg.inv(np.linalg.cholesky(fresh[0] @ fresh[0].T)) @ fresh
 
 
-def _completed(rows: np.ndarray) -> np.ndarray:
-    """As many nearly orthonormal rows as `rows` has, whose span includes theirs."""
-    found = _orthonormal(rows, rows[:0])
-    return np.concatenate([found, complement(found, len(rows) - len(found))])
+def completed_against(rows: np.ndarray, against: np.ndarray) -> np.ndarray:
+    """As many orthonormal rows as `rows` has, which span all that they add to `against`."""
+    found = _orthonormal(_orthonormal(rows, against), against)  # The second round mends the first.
+    if len(found) == len(rows):
+        return found
+    # What is left of the rows may be small and yet not be noise. Noise fills in for the rest.
+    known = np.concatenate([against, found])
+    rest = rows - (rows @ known.T) @ known
+    rest = _orthonormal(_orthonormal(rest, known), known)[len(found) - len(rows) :]
+    known = np.concatenate([known, rest])
+    return np.concatenate([found, rest, complement(known, len(rows) - len(found) - len(rest))])
 
 
 def complement(rows: np.ndarray, count: int) -> np.ndarray:
     """`count` orthonormal rows that are orthogonal to the given orthonormal ones."""
     if not count:
         return rows[:0]
-    drawn = np.random.default_rng(0).standard_normal((count, rows.shape[1]))
+    drawn = np.random.default_rng(len(rows)).standard_normal((count, rows.shape[1]))
     return _orthonormal(_orthonormal(drawn, rows), rows)  # The second round mends the first.

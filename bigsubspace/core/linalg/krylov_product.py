@@ -1,6 +1,5 @@
 """What one pass of the Krylov route sums: X'(XQ), fused, and the moments that centre it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +21,10 @@ OUTLYING = 100
 
 @dataclass(frozen=True)
 class Multiplier:
-    """Sums over rows x - shift: their number, their sum, their squares, and Q x x'.
+    """Asks for the product of Q, which is `axes`, with the scatter of rows x - shift.
 
-    The shift is near the mean, so that the exact centring in `centre` cancels little. Q is `axes`,
-    and the products are in their precision. `Rounded` axes are for bytes as they are stored.
+    The shift is near the mean, so that the exact centring in `centre` cancels little. The products
+    are in the precision of the axes. `Rounded` axes are for bytes as they are stored.
     """
 
     axes: np.ndarray | Rounded
@@ -33,78 +32,104 @@ class Multiplier:
     standardize: bool
     wants_squares: bool
 
-    def __call__(self, blocks: Iterable[np.ndarray]) -> list:
-        """The sums over these blocks: rows, squares, products, and what `has_drifted` judges.
-
-        The last row of the products is the plain sum.
-        """
-        if not isinstance(self.axes, Rounded):
-            return self._of_floats(self.axes, blocks)
-        if kernel := weighted_kernel(KERNEL_COST):
-            return self._of_bytes(self.axes, kernel, blocks)
-        return self._of_floats(self.axes.values.astype(np.float32), blocks)
-
-    def has_drifted(self, sums: list) -> bool:
-        """Whether the scores' rounding has failed to average out, as with few distinct images."""
-        if sums[-1] is None:
-            return False
-        drifts, squares = sums[-1]
-        return bool((abs(drifts) > MOST_DRIFT * squares).any())
-
-    def centre(self, sums: list) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
+    def centre(self, sums: "ProductSums") -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
         """The mean, the trace of St, Q and Q St."""
-        n, squares, products, _ = sums
         axes = self.axes.values if isinstance(self.axes, Rounded) else self.axes.astype(float)
-        excess = products[-1] / n
-        centred = products[:-1] - np.outer(n * (axes @ excess), excess)
-        return self.shift + excess, squares - n * float(excess @ excess), axes, centred
+        n, excess = sums.n, sums.products[-1] / sums.n
+        centred = sums.products[:-1] - np.outer(n * (axes @ excess), excess)
+        return self.shift + excess, sums.squares - n * float(excess @ excess), axes, centred
 
-    def _of_floats(self, axes: np.ndarray, blocks: Iterable[np.ndarray]) -> list:
-        n, squares, products = 0, 0.0, np.zeros((len(axes) + 1, len(self.shift)))
-        room = np.empty((0, len(self.shift)), axes.dtype)
-        for pixels in blocks:
-            if len(room) < len(pixels):
-                room = np.empty(pixels.shape, room.dtype)
-            rows = room[: len(pixels)]
-            sizes = self._shift_into(rows, pixels)
-            if rows.dtype == np.float32 and sizes.max() > OUTLYING * np.median(sizes):
-                sizes = self._shift_into(rows := np.empty(pixels.shape), pixels)
-            scores = np.ones((len(rows), len(products)), rows.dtype)
-            np.matmul(rows, axes.T, out=scores[:, :-1])
-            products += scores.T @ rows
-            n, squares = n + len(rows), squares + sizes.sum()
-        return [n, squares, products, None]
+
+@dataclass
+class ProductSums:
+    """Sums over the rows x - shift.
+
+    Attributes
+    ----------
+    n, squares
+        The number of rows, and the sum of their squares.
+    products : ndarray of shape (len(Q) + 1, p)
+        Q x x', and in the last row the plain sum.
+    drift : ndarray of shape (2, len(Q) + 1)
+        Along each axis: what rounding the scores added to their sum of squares, and that sum.
+    """
+
+    n: int
+    squares: float
+    products: np.ndarray
+    drift: np.ndarray
+
+    def __add__(self, other: "ProductSums") -> "ProductSums":
+        return ProductSums(*(value + vars(other)[name] for name, value in vars(self).items()))
+
+    @property
+    def has_drifted(self) -> bool:
+        """Whether the scores' rounding has failed to average out, as with few distinct images."""
+        return bool((abs(self.drift[0]) > MOST_DRIFT * self.drift[1]).any())
+
+
+class ProductAccumulator:
+    """Makes the `ProductSums` of one task, block by block."""
+
+    def __init__(self, multiplier: Multiplier) -> None:
+        self._multiplier, axes = multiplier, multiplier.axes
+        self._kernel = weighted_kernel(KERNEL_COST) if isinstance(axes, Rounded) else None
+        if isinstance(axes, Rounded) and not self._kernel:
+            axes = axes.values.astype(np.float32)
+        count = 1 + len(axes.units if isinstance(axes, Rounded) else axes)
+        self._axes, self._shift = axes, multiplier.shift.astype(float)
+        self._sums = ProductSums(0, 0.0, np.zeros((count, len(self._shift))), np.zeros((2, count)))
+        self._score_sums = np.zeros(count)
+        if isinstance(axes, Rounded):  # The scores of the image that the kernel takes for zero.
+            self._grey = np.append((axes.multiples @ (BYTE_CENTRE - self._shift)) * axes.units, 1)
+
+    def add(self, pixels: np.ndarray) -> None:
+        """Take in a block of rows."""
+        self._sums.n += len(pixels)
+        if self._kernel and isinstance(self._axes, Rounded):
+            self._add_bytes(self._axes, self._kernel, pixels)
+        else:
+            self._add_floats(np.asarray(self._axes), pixels)
+
+    def finished(self) -> ProductSums:
+        """The sums. Nothing may be added afterwards."""
+        sums, shift = self._sums, self._shift
+        if self._kernel:  # It has summed x - BYTE_CENTRE, and the squares of x.
+            for row, weight in zip(sums.products, self._score_sums, strict=True):
+                row += weight * (BYTE_CENTRE - shift)
+            sums.squares -= shift @ (2 * sums.products[-1] + sums.n * shift)
+        return sums
+
+    def _add_floats(self, axes: np.ndarray, pixels: np.ndarray) -> None:
+        sizes = self._shift_into(rows := np.empty(pixels.shape, axes.dtype), pixels)
+        if rows.dtype == np.float32 and sizes.max() > OUTLYING * np.median(sizes):
+            sizes = self._shift_into(rows := np.empty(pixels.shape), pixels)
+        scores = np.ones((len(rows), len(axes) + 1), rows.dtype)
+        np.matmul(rows, axes.T, out=scores[:, :-1])
+        self._sums.products += scores.T @ rows
+        self._sums.squares += sizes.sum()
 
     def _shift_into(self, rows: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         """Fill `rows` with x - shift, and return the sum of squares of each."""
         sizes = np.empty(len(rows))
         for tile in tiles(*pixels.shape):
             some = pixels[tile]
-            rows[tile] = standardized(some, rows.dtype) if self.standardize else some
-            rows[tile] -= self.shift
+            rows[tile] = standardized(some, rows.dtype) if self._multiplier.standardize else some
+            rows[tile] -= self._multiplier.shift
             sizes[tile] = np.vecdot(rows[tile], rows[tile])
         return sizes
 
-    def _of_bytes(self, axes: Rounded, kernel: Kernel, blocks: Iterable[np.ndarray]) -> list:
+    def _add_bytes(self, axes: Rounded, kernel: Kernel, pixels: np.ndarray) -> None:
         """Only the scores are rounded, each in proportion to its own axis's largest."""
-        shift = self.shift.astype(float)
-        starts = np.append((axes.multiples @ (BYTE_CENTRE - shift)) * axes.units, 1)
-        n, squares, drift = 0, 0.0, np.zeros((2, len(starts)))
-        products, weights = np.zeros((len(starts), len(shift))), np.zeros(len(starts))
-        for pixels in blocks:
-            scores = np.repeat(starts[:, None], len(pixels), axis=1)
-            axes.add_product(kernel, scores[:-1], pixels.T)
-            rounded = Rounded.of(scores)
-            rounded.add_product(kernel, products, pixels)
-            used = rounded.values
-            weights += used.sum(axis=1)
-            drift += np.vecdot(used - scores, scores), np.vecdot(scores, scores)
-            if self.wants_squares:
-                squares += float(sums_of_squares(pixels).sum())
-            n += len(pixels)
-        for row, weight in zip(products, weights, strict=True):
-            row += weight * (BYTE_CENTRE - shift)
-        return [n, squares - shift @ (2 * products[-1] + n * shift), products, drift]
+        scores = np.repeat(self._grey[:, None], len(pixels), axis=1)
+        axes.add_product(kernel, scores[:-1], pixels.T)
+        rounded = Rounded.of(scores)
+        rounded.add_product(kernel, self._sums.products, pixels)
+        used = rounded.values
+        self._score_sums += used.sum(axis=1)
+        self._sums.drift += np.vecdot(used - scores, scores), np.vecdot(scores, scores)
+        if self._multiplier.wants_squares:
+            self._sums.squares += float(sums_of_squares(pixels).sum())
 
 
 def sketch(rows: np.ndarray, count: int, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:

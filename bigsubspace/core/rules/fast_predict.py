@@ -32,7 +32,11 @@ class FastPredictor:
         return type(self), (self.projection, self.rule)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        suits = pixels.dtype == np.uint8 and len(pixels) >= FEWEST_ROWS
+        suits = (
+            pixels.dtype == np.uint8
+            and not self.projection.view.preparation
+            and len(pixels) >= FEWEST_ROWS
+        )
         kernel = weighted_kernel(2 * len(pixels) * self.projection.axes.size) if suits else None
         if kernel is None:
             return self.rule.predict(self.projection(pixels))
@@ -46,7 +50,7 @@ class FastPredictor:
         """The projection, in which only the product with the pixels is by the rounded axes."""
         scores = np.zeros((len(self.projection.axes), len(pixels)))
         self._axes.add_product(kernel, scores, pixels.T)
-        if self.projection.standardize:
+        if self.projection.view.standardizes:
             p, sums = pixels.shape[1], pixels.sum(axis=1, dtype=np.int64)
             whole = sums // p  # About it the squares are exact, and cancel little.
             squares = sums_of_squares(pixels) - whole * (2 * sums - p * whole) - (sums % p) ** 2 / p
@@ -82,5 +86,7 @@ class FastPredictor:
         traces = spreads.trace(axis1=1, axis2=2)
         powers = np.linalg.matrix_power(spreads * reciprocal(traces)[:, None, None], 4)
         largest = traces * np.linalg.norm(powers, axis=(1, 2)) ** (1 / 4)
-        farthest_pixel = 1 if self.projection.standardize else BYTE_CENTRE  # As a root mean square.
+        farthest_pixel = (
+            1 if self.projection.view.standardizes else BYTE_CENTRE
+        )  # As a root mean square.
         return np.sqrt(largest * lost.shape[1]) * farthest_pixel

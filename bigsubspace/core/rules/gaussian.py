@@ -324,6 +324,11 @@ class GaussianMethod:
     priors: np.ndarray | None = None
     shrinkage: float | None = 0.0
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether all classes share one covariance."""
+        return self.covariance != "class"
+
     def usable(self, counts: np.ndarray, k: int) -> Limit | None:
         """The limit that these class sizes alone set, if it is below k."""
         present = np.flatnonzero(counts)

@@ -97,9 +97,10 @@ class View:
         """Roughly how long one core takes to prepare one image."""
         return sum(map(lambda step, shape: step.seconds(shape), self.preparation, self.shapes))
 
-    def remainder(self, width: int) -> "View":
-        """The view of rows that have been `prepared` already, and have this many values."""
-        return View(self.steps[len(self.preparation) :], (width,))
+    @property
+    def remainder(self) -> "View":
+        """The view of rows that have been `prepared` already."""
+        return View(self.steps[len(self.preparation) :], (self.width,))
 
     def prepared_dtype(self, stored: np.dtype) -> np.dtype:
         """The type of the rows that `prepared` makes of pixels of this type."""

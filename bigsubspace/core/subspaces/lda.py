@@ -1,64 +1,115 @@
 """Linear discriminants: Sb w = lambda S* w with W' S* W = I."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import scipy.linalg
 
-from bigsubspace.core.linalg.eigen import fix_signs, leading_eigenpairs, rank_of
+from bigsubspace.core.linalg import lapack
+from bigsubspace.core.linalg.eigen import (
+    finite_trace,
+    leading_eigenpairs,
+    mirror_lower,
+    rank_of,
+)
 from bigsubspace.core.statistics import Scatter
-from bigsubspace.core.subspaces.pca import PCAProblem, finite_trace
-from bigsubspace.core.subspaces.projection import Projection, Subspace
+from bigsubspace.core.subspaces.pca import PCAMethod
+from bigsubspace.core.subspaces.protocol import DataShape, Subspace, SubspaceMethod
 from bigsubspace.errors import TooFewImagesError
 
 # T and T' as maps of columns, for a T with T S* T' = I.
 Whitening = tuple[Callable[[np.ndarray], np.ndarray], Callable[[np.ndarray], np.ndarray]]
 
+# By default LDA is exact up to so many pixels, if its matrices have at most so many numbers.
+MOST_EXACT_PIXELS, MOST_EXACT_NUMBERS = 128 * 128, 680_000_000
+DEFAULT_PCA_COMPONENTS = 500
+
 
 @dataclass(frozen=True)
-class LDAProblem:
-    """What is asked of LDA. A `shrinkage` of None is estimated."""
+class LDAMethod(SubspaceMethod):
+    """Fisher's discriminants.
 
-    n_components: int | None = None
+    Attributes
+    ----------
+    shrinkage : float or None
+        None is estimated.
+    pca_components : int or None
+        Work inside so many principal components (Fisherfaces).
+    is_exact_by_default : bool
+        If False, a `pca_components` of None stands for the default number.
+    """
+
     shrinkage: float | None = None
     pca_components: int | None = None
+    is_exact_by_default: bool = True
+
+    is_blind_to_rotation = True
 
     def solve(self, scatter: Scatter, n_pixels: int) -> Subspace:
-        """The leading discriminants, or as many of them as there are.
-
-        `scatter` may be of coordinates in a space that merely contains the images; `n_pixels` is
-        then more than its order.
-        """
         _check_determined(scatter)
-        if self.pca_components is None:
+        size = self.principal_size(DataShape(scatter.n, n_pixels, len(scatter.counts)))
+        if size is None:
             return self._discriminants(scatter, n_pixels)
-        principal = PCAProblem(self.pca_components).solve(scatter, n_pixels)
+        principal = PCAMethod(size).solve(scatter, n_pixels)
         axes = principal.components[: principal.rank]
         return self.solve_inside(principal, scatter.projected(principal.mean, axes))
 
     def solve_inside(self, principal: Subspace, scores: Scatter) -> Subspace:
-        """Fisherfaces: the same LDA on the statistics of principal scores, as images again."""
-        _check_determined(scores)
-        inner = self._discriminants(scores, principal.rank)
-        components = fix_signs(inner.components @ principal.components[: principal.rank])
-        return replace(
-            inner, mean=principal.mean, components=components, pca_components=principal.rank
-        )
+        exact = replace(self, pca_components=None, is_exact_by_default=True)
+        return SubspaceMethod.solve_inside(exact, principal, scores)
 
-    def projection(self, subspace: Subspace, standardize: bool) -> Projection:
-        """The map from images to their scores."""
-        return Projection(subspace.mean, subspace.components, standardize)
+    def most_dimensions(self, shape: DataShape) -> int:
+        n, p, c = shape
+        return min(n, p, c - 1, self.principal_size(shape) or p)
+
+    def explain_dimensions(self, shape: DataShape, k: int) -> str:
+        if k < (c := shape.n_classes):
+            return super().explain_dimensions(shape, k)
+        return f"LDA of {c:,} classes has {c - 1:,} dimension(s)"
+
+    def settled(self, shape: DataShape, solver: str) -> Self:
+        """Exact on a route that the user chose for that, or where 8 GB a process would do."""
+        n, p, c = shape
+        by_covariance = p <= MOST_EXACT_PIXELS and 2 * p * p + 8 * c * p <= MOST_EXACT_NUMBERS
+        by_gram = 4 * n * n + 6 * c * n + 3 * c * p <= MOST_EXACT_NUMBERS
+        is_exact = by_covariance or by_gram if solver == "auto" else solver != "krylov"
+        return replace(self, is_exact_by_default=is_exact)
+
+    def principal_size(self, shape: DataShape) -> int | None:
+        if self.pca_components or self.is_exact_by_default:
+            return self.pca_components
+        n, p, c = shape
+        return max(min((n - c) // 2, DEFAULT_PCA_COMPONENTS, p), 1)
+
+    def inside(self, size: int) -> Self:
+        return replace(self, pca_components=min(size, self.pca_components or size))
+
+    def note(self, shape: DataShape) -> str | None:
+        if size := self.principal_size(shape):
+            return f"LDA works inside {size:,} principal components (Fisherfaces)."
+        return "LDA is exact."
+
+    def workspace(self, order: int, n_classes: int) -> tuple[float, float]:
+        rank = min(order, n_classes)
+        # Sb's rows, their whitened form, and the copy, factors and work array of its SVD.
+        between = 8 * (5 * n_classes * order + 4 * rank**2)
+        work = n_classes * order * (order + 4 * rank)
+        if self.shrinkage == 0:
+            return between + 64 * order**2, work + 4 * order**3
+        return between, work + order**3 / 6
 
     def _discriminants(self, scatter: Scatter, p: int) -> Subspace:
         r = oas_shrinkage(scatter, p) if self.shrinkage is None else self.shrinkage
-        whiten, unwhiten = _shrunk_whitening(scatter, r, p) or _range_whitening(scatter)
-        between = whiten(scatter.between.T)
-        most = min(between.shape[0], between.shape[1] - 1)
-        k = min(self.n_components or most, most)
-        directions, singular, _ = np.linalg.svd(between, full_matrices=False)
-        components = fix_signs(np.ascontiguousarray(unwhiten(directions[:, :k]).T))
+        with _whitening(scatter, r, p) as (whiten, unwhiten):
+            between = whiten(scatter.between.T)
+            most = min(between.shape[0], between.shape[1] - 1)
+            k = min(int(self.n_components or most), most)
+            directions, singular, _ = np.linalg.svd(between, full_matrices=False)
+            components = np.ascontiguousarray(unwhiten(directions[:, :k]).T)
         values = singular[:most] ** 2
         return Subspace(scatter.mean, components, values[:k], float(values.sum()), k, r)
 
@@ -71,22 +122,37 @@ def oas_shrinkage(scatter: Scatter, p: int) -> float:
     return numerator / denominator if numerator < denominator else 1.0
 
 
-def default_pca_components(n: int, c: int, p: int) -> int:
-    """The size of the PCA subspace for LDA on the Krylov route."""
-    return max(min((n - c) // 2, max(500, 2 * c), p), 1)
+@contextmanager
+def _whitening(scatter: Scatter, r: float, p: int) -> Iterator[Whitening]:
+    """By the Cholesky factor of S* = (1 - r) S + r (tr S / p) I, unless r is lost in rounding.
 
+    S* is Sw with a larger diagonal, times a number. So the factor is made in the upper triangle of
+    Sw itself, which is then put back from the lower one, and no second matrix is needed.
+    """
+    matrix, order = scatter.within, len(scatter.within)
+    diagonal = matrix.diagonal().copy()
+    ridge = r * diagonal.sum() / p
+    if r == 1:
+        yield (partial(np.multiply, np.sqrt(scatter.freedom / ridge)),) * 2
+        return
+    if r > 0:
+        gain = np.sqrt(scatter.freedom / (1 - r))
 
-def _shrunk_whitening(scatter: Scatter, r: float, p: int) -> Whitening | None:
-    """By the Cholesky factor of S* = (1 - r) S + r (tr S / p) I, unless r is lost in rounding."""
-    if r == 0:
-        return None
-    shrunk = scatter.within * ((1 - r) / scatter.freedom)
-    shrunk[np.diag_indices_from(shrunk)] += r * np.trace(scatter.within) / scatter.freedom / p
-    factor, failed = scipy.linalg.lapack.dpotrf(shrunk.T, lower=True, overwrite_a=True)
-    if failed:
-        return None
-    solve = partial(scipy.linalg.solve_triangular, factor, lower=True, check_finite=False)
-    return solve, partial(solve, trans="T")
+        def solve(trans: str, columns: np.ndarray) -> np.ndarray:
+            solved = scipy.linalg.solve_triangular(
+                matrix.T, columns, trans, lower=True, check_finite=False
+            )
+            return np.multiply(solved, gain, out=solved)
+
+        try:
+            np.fill_diagonal(matrix, diagonal + ridge / (1 - r))
+            if not lapack.dpotrf(b"L", order, matrix, order):  # LAPACK sees it transposed.
+                yield partial(solve, "N"), partial(solve, "T")
+                return
+        finally:
+            np.fill_diagonal(matrix, diagonal)
+            mirror_lower(matrix)
+    yield _range_whitening(scatter)
 
 
 def _range_whitening(scatter: Scatter) -> Whitening:

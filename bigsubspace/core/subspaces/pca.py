@@ -1,58 +1,95 @@
 """Principal components from a scatter matrix."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from bigsubspace.core.linalg.eigen import fix_signs, leading_eigenpairs, rank_of
+from bigsubspace.core.linalg.downdate import downdated_axes
+from bigsubspace.core.linalg.eigen import (
+    eigenpair_workspace,
+    finite_trace,
+    leading_eigenpairs,
+    rank_of,
+)
+from bigsubspace.core.pixels import DOUBLE
 from bigsubspace.core.statistics import Scatter
-from bigsubspace.core.subspaces.projection import Projection, Subspace, whitening_scales
-from bigsubspace.errors import InputError, TooFewImagesError
+from bigsubspace.core.subspaces.protocol import DataShape, Found, Subspace, SubspaceMethod
+from bigsubspace.errors import TooFewImagesError
 
 
 @dataclass(frozen=True)
-class PCAProblem:
-    """What is asked of PCA: a number of components, a fraction of the variance, or all."""
+class PCAMethod(SubspaceMethod):
+    """The leading eigenpairs of St / (n - 1). `n_components` may be a fraction of the variance."""
 
-    n_components: int | float | None = None
     whiten: bool = False
 
+    uses_labels = False
+    is_blind_to_rotation = is_principal = True
+
     def solve(self, scatter: Scatter, n_pixels: int) -> Subspace:
-        """The leading eigenpairs of St / (n - 1), or as many of them as there are."""
-        return self.solve_matrix(scatter.total, scatter.mean, scatter.n, scatter.rounding)
+        between = scatter.between if len(scatter.counts) > 1 else None
+        return self.solve_matrix(scatter.within, scatter.mean, scatter.n, scatter.rounding, between)
 
     def solve_matrix(
-        self, total: np.ndarray, mean: np.ndarray, n: int, rounding: np.ndarray | float
+        self,
+        matrix: np.ndarray,
+        mean: np.ndarray,
+        n: int,
+        rounding: np.ndarray | float,
+        update: np.ndarray | None = None,
     ) -> Subspace:
-        """The same from St, or from the centred Gram matrix, which has the same eigenvalues."""
+        """The same from St = matrix + update' update, or from a centred Gram matrix."""
         check_enough(n)
-        trace = finite_trace(total)
-        most = min(n, len(total))
-        k = min(self.n_components, most) if isinstance(self.n_components, int) else most
-        values, vectors = leading_eigenpairs(total, k)
-        rank = min(rank_of(values, vectors, rounding), n - 1)
+        trace = finite_trace(matrix, update)
+        values, vectors = leading_eigenpairs(matrix, self._count(min(n, len(matrix))), update)
+        values[rank_of(values, vectors, rounding) :] = 0
+        return self._kept(mean, vectors, values, trace, n)
+
+    def principal_size(self, shape: DataShape) -> int | float:
+        return self.n_components or self.most_dimensions(shape)
+
+    def axes(self, subspace: Subspace) -> np.ndarray:
+        if not self.whiten:
+            return subspace.components
+        return subspace.components / whitening_scales(subspace.values)[:, None]
+
+    def workspace(self, order: int, n_classes: int) -> tuple[float, float]:
+        size, work = eigenpair_workspace(order, self._count(order))
+        return size + 16 * n_classes * order, work
+
+    def without_each(
+        self, scores: np.ndarray, codes: np.ndarray, n_classes: int, n_pixels: int
+    ) -> Callable[[int], Found]:
+        return partial(self._downdated, scores, np.vecdot(scores.T, scores.T))
+
+    def _downdated(self, scores: np.ndarray, sums: np.ndarray, row: int) -> Subspace:
+        # Without one image, the scatter diag(sums) loses n / (n - 1) z z', and the mean moves.
+        n, z = len(scores), scores[row]
+        values, axes = downdated_axes(sums, z, n / (n - 1), self._count(len(sums)))
+        values[values <= 4 * len(sums) * DOUBLE * sums[0]] = 0
+        return self._kept(-z / (n - 1), axes.T, values, sums.sum() - n / (n - 1) * z @ z, n - 1)
+
+    def _count(self, most: int) -> int:
+        """How many eigenpairs to find, of so many."""
+        return min(self.n_components, most) if isinstance(self.n_components, int) else most
+
+    def _kept(
+        self, mean: np.ndarray, vectors: np.ndarray, values: np.ndarray, trace: float, n: int
+    ) -> Subspace:
+        """The subspace, from eigenpairs of St in which the null ones have the value zero."""
+        k, rank = len(values), min(int(np.count_nonzero(values)), n - 1)
         values[rank:] = 0
         if isinstance(self.n_components, float):
             k = max(min(components_for(self.n_components, values, trace), rank), 1)
-        variances, variance = values[:k] / (n - 1), trace / (n - 1)
-        return Subspace(mean, fix_signs(vectors[:k]), variances, variance, min(rank, k))
-
-    def projection(self, subspace: Subspace, standardize: bool) -> Projection:
-        """The map from images to their scores."""
-        axes = subspace.components
-        if self.whiten:
-            axes = axes / whitening_scales(subspace.values)[:, None]
-        return Projection(subspace.mean, axes, standardize)
+        freedom = max(n - 1, 1)
+        return Subspace(mean, vectors[:k], values[:k] / freedom, trace / freedom, min(rank, k))
 
 
-def truncated(subspace: Subspace, k: int) -> Subspace:
-    """The leading k dimensions."""
-    return replace(
-        subspace,
-        components=subspace.components[:k],
-        values=subspace.values[:k],
-        rank=min(subspace.rank, k),
-    )
+def whitening_scales(variances: np.ndarray) -> np.ndarray:
+    """What whitening divides scores by. A null direction is left as it is."""
+    return np.sqrt(np.where(variances > 0, variances, 1.0))
 
 
 def components_for(fraction: float, values: np.ndarray, total: float) -> int:
@@ -64,11 +101,3 @@ def check_enough(n: int) -> None:
     """Refuse a collection with no variance to speak of."""
     if n < 2:
         raise TooFewImagesError(f"A subspace needs at least 2 images, and was given {n} sample.")
-
-
-def finite_trace(scatter: np.ndarray) -> float:
-    """The trace, which also shows whether any square has overflowed."""
-    trace = float(np.trace(scatter))
-    if not np.isfinite(trace):
-        raise InputError("The squares of these pixel values overflow. Scale the images down.")
-    return trace

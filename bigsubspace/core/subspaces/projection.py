@@ -1,64 +1,30 @@
-"""A fitted subspace, and the projection of images into it."""
+"""The maps from images to their scores in a subspace, and back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from bigsubspace.core.pixels import as_features, tiles
-
-
-@dataclass(frozen=True)
-class Subspace:
-    """The result of PCA or LDA.
-
-    Attributes
-    ----------
-    mean : ndarray of shape (p,)
-    components : ndarray of shape (k, p)
-    values : ndarray of shape (k,)
-        The eigenvalue of each component, descending. For PCA these are variances.
-    total : float
-        The sum of all eigenvalues, kept or not.
-    rank : int
-        How many of the components the data determine.
-    shrinkage, pca_components
-        For LDA: the r that was used, and the size of the PCA subspace that it worked in.
-    """
-
-    mean: np.ndarray
-    components: np.ndarray
-    values: np.ndarray
-    total: float
-    rank: int
-    shrinkage: float = np.nan
-    pca_components: int | None = None
-
-    @property
-    def shares(self) -> np.ndarray:
-        """Each eigenvalue as a fraction of the total."""
-        return self.values / (self.total or 1.0)
-
-
-def whitening_scales(variances: np.ndarray) -> np.ndarray:
-    """What whitening divides scores by. A null direction is left as it is."""
-    return np.sqrt(np.where(variances > 0, variances, 1.0))
+from bigsubspace.core.pixels import tiles
+from bigsubspace.core.steps.view import UNCHANGED, View
 
 
 @dataclass(frozen=True)
 class Projection:
-    """``(images - mean) @ axes.T - offset`` in float64, after standardizing if asked."""
+    """``(view.rows(pixels) - mean) @ axes.T - offset``, in float64."""
 
     mean: np.ndarray
     axes: np.ndarray
-    standardize: bool = False
+    view: View = UNCHANGED
     offset: np.ndarray | float = 0.0
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         scores = np.empty((len(pixels), len(self.axes)))
         # Bytes are too small to cancel badly, so their mean is taken off after the product.
-        centre_first = self.standardize or pixels.dtype != np.uint8
-        for tile in tiles(len(pixels), pixels.shape[1], at_least=max(128, 2 * len(self.axes))):
-            rows = as_features(pixels[tile], self.standardize)
+        centre_first = not self.view.arithmetic(pixels.dtype).is_exact
+        prepared = self.view.prepared(pixels)
+        for tile in tiles(len(prepared), prepared.shape[1], at_least=max(128, 2 * len(self.axes))):
+            rows = self.view.finished(prepared[tile])
             if centre_first:
                 rows -= self.mean
             np.matmul(rows, self.axes.T, out=scores[tile])
@@ -68,33 +34,36 @@ class Projection:
 
 @dataclass(frozen=True)
 class Projections:
-    """Several projections side by side, with one product for all that standardize alike.
+    """Several projections side by side, with one product for all that see the same rows.
 
     Attributes
     ----------
+    stacks : list of (int, Projection)
+        Each product, and which of the arrays that this is called with it takes.
     columns : list of slice
-        Where each one's scores lie in the output.
+        Where each projection's scores lie in the output.
     """
 
-    stacks: list[Projection]
+    stacks: list[tuple[int, Projection]]
     columns: list[slice]
 
     @classmethod
-    def of(cls, projections: list[Projection]) -> "Projections":
-        """Stack them."""
+    def of(cls, projections: list[Projection], inputs: Sequence[int] = ()) -> "Projections":
+        """Stack them. `inputs` says which array each one takes, if not the first."""
+        keys = [(inputs[at] if inputs else 0, each.view) for at, each in enumerate(projections)]
         stacks, columns, start = [], [slice(0)] * len(projections), 0
-        for standardize in sorted({each.standardize for each in projections}):
-            alike = {at: x for at, x in enumerate(projections) if x.standardize == standardize}
+        for key in dict.fromkeys(keys):
+            alike = {at: each for at, each in enumerate(projections) if keys[at] == key}
             mean = max(alike.values(), key=lambda each: len(each.axes)).mean
             offset = np.concatenate([each.axes @ (each.mean - mean) for each in alike.values()])
             axes = np.concatenate([each.axes for each in alike.values()])
-            stacks.append(Projection(mean, axes, standardize, offset))
+            stacks.append((key[0], Projection(mean, axes, key[1], offset)))
             for at, each in alike.items():
                 columns[at] = slice(start, start := start + len(each.axes))
         return cls(stacks, columns)
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        scores = [stack(pixels) for stack in self.stacks]
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        scores = [stack(arrays[which]) for which, stack in self.stacks]
         return scores[0] if len(scores) == 1 else np.hstack(scores)
 
 
@@ -114,5 +83,5 @@ def reconstruction_error(
 ) -> np.ndarray:
     """The mean squared difference between each image and its reconstruction."""
     residual = reconstruction(projection(pixels))
-    residual -= as_features(pixels, projection.standardize)
+    residual -= projection.view.rows(pixels)
     return np.vecdot(residual, residual) / residual.shape[1]

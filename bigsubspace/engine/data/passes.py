@@ -1,20 +1,32 @@
-"""The passes over rows that gather statistics, for one fit or for several folds at once."""
+"""Training sets, and the pass that gathers statistics of features for any number of them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bigsubspace.core.pixel_sums import ByteSums, PixelScatter
 from bigsubspace.core.rules.protocol import Accumulator
-from bigsubspace.core.statistics import Scatter
-from bigsubspace.engine.data.partitions import Block
+from bigsubspace.engine.data.partitions import Block, Coder
 from bigsubspace.engine.data.tables import Table
 
 # Fold numbers other than those of a test set.
 ALWAYS_TRAIN = -1
 UNUSED = -2
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The rows in use outside one fold, or all rows for None, and the size of each class there."""
+
+    fold: int | None
+    counts: np.ndarray
+
+    @property
+    def n(self) -> int:
+        """The number of rows."""
+        return int(self.counts.sum())
 
 
 def trains(folds: np.ndarray, fold: int | None) -> np.ndarray | slice:
@@ -28,49 +40,49 @@ def groups_of(folds: np.ndarray, held: range) -> np.ndarray:
     return np.where(inside, folds.astype(np.intp) - held.start, len(held) + (folds == UNUSED))
 
 
-def scatter_by_group(
-    table: Table, n_classes: int, standardize: bool, held: range = range(0)
-) -> list[ByteSums | Scatter | None]:
-    """Scatter statistics for each of the `groups_of`, in one pass. None where one has no rows."""
-    kind = PixelScatter(table.images.dtype, table.images.width, n_classes, standardize)
-    table = table.for_partials(8 * kind.width * (kind.width + n_classes) * (len(held) + 1))
-    return table.reduce("scatter", partial(_scatter_by_group, kind, held))
+def training_sets(table: Table, held: range, n_classes: int) -> list[TrainingSet]:
+    """The training set of each of the `held` folds. No pixel is read."""
+    assert table.coder is not None
+    count = partial(_count_groups, table.coder, held, n_classes)
+    by_group = table.scan_sum("labels", count, *table.columns)
+    return list(map(TrainingSet, held, by_group[:-1].sum(axis=0) - by_group[:-2]))
 
 
-def _scatter_by_group(kind: PixelScatter, held: range, blocks: Iterator[Block]) -> list[Any]:
-    sums: list[Any] = [None] * (len(held) + 2)
-    for block in blocks:
-        groups = groups_of(block.folds, held)
-        codes = block.codes if kind.n_classes > 1 else np.zeros_like(block.codes)
-        present = np.flatnonzero(np.bincount(groups))
-        for group in present:
-            rows = groups == group if len(present) > 1 else slice(None)
-            sums[group] = sums[group] or kind.empty()
-            sums[group].add(kind.rows(block.pixels[rows]), codes[rows])
-    return sums
+def _count_groups(
+    coder: Coder, held: range, n_classes: int, start: int, *columns: np.ndarray
+) -> np.ndarray:
+    codes, folds = coder(start, *columns)
+    cells = groups_of(folds, held) * n_classes + codes
+    return np.bincount(cells, minlength=(len(held) + 2) * n_classes).reshape(-1, n_classes)
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """An accumulator to fill with some `columns` of the features, from the rows that train `fold`.
+
+    `empty` makes a new one.
+    """
+
+    empty: Callable[[], Accumulator]
+    fold: int | None
+    columns: range
 
 
 def feature_statistics(
-    table: Table,
-    features: Callable[[np.ndarray], np.ndarray],
-    wanted: Sequence[tuple[Callable[[], Accumulator], int | None, slice]],
-    name: str = "project",
+    table: Table, features: Callable[..., np.ndarray], wanted: Sequence[Statistic]
 ) -> list[Any]:
-    """Statistics of the images' features, any number of them in one pass.
-
-    Each is `wanted` as a maker of its accumulator, the fold it trains, and its columns.
-    """
-    return table.reduce(name, partial(_feature_statistics, features, wanted))
+    """The filled accumulators, from one pass. `features` takes a block's pixels, then `beside`."""
+    return table.reduce("project", partial(_feature_statistics, features, wanted)) if wanted else []
 
 
 def _feature_statistics(
-    features: Callable[[np.ndarray], np.ndarray], wanted: Sequence[Any], blocks: Iterator[Block]
+    features: Callable[..., np.ndarray], wanted: Sequence[Statistic], blocks: Iterator[Block]
 ) -> list[Accumulator]:
-    accumulators = [empty() for empty, _, _ in wanted]
+    accumulators = [each.empty() for each in wanted]
     for block in blocks:
-        values = features(block.pixels)
-        for accumulator, (_, fold, columns) in zip(accumulators, wanted, strict=True):
-            rows = trains(block.folds, fold)
+        values = features(block.pixels, *block.beside)
+        for accumulator, each in zip(accumulators, wanted, strict=True):
+            rows = trains(block.folds, each.fold)
             if len(codes := block.codes[rows]):
-                accumulator.add(values[rows, columns], codes)
+                accumulator.add(values[rows, each.columns.start : each.columns.stop], codes)
     return accumulators

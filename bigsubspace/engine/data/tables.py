@@ -12,7 +12,15 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Alias
 
-from bigsubspace.engine.data.partitions import Block, Coder, Partition, Stream, cut, fewer_for
+from bigsubspace.engine.data.partitions import (
+    Block,
+    Coder,
+    Partition,
+    Stream,
+    block_rows,
+    cut,
+    fewer_for,
+)
 from bigsubspace.engine.data.sources import Source, vouch_for
 from bigsubspace.engine.runtime.resources import Resources, planning_resources
 from bigsubspace.engine.runtime.tasks import Tasks
@@ -60,6 +68,25 @@ class Table:
     def coded(self, coder: Coder, *columns: Source) -> "Table":
         """This table, with blocks that carry the numbers which `coder` makes of `columns`."""
         return replace(self, coder=coder, columns=columns)
+
+    def over(self, images: Source, *beside: Source) -> "Table":
+        """This table's labels and folds, with other forms of the same images in their place."""
+        if images is self.images or not all(each.in_memory for each in (images, *beside)):
+            return replace(self, images=images, beside=beside)
+        here = replace(Table.of(images), beside=beside)  # So no task is sent to a cluster.
+        return here.coded(_as_numbered, *map(Source, self.numbers())) if self.coder else here
+
+    def on(self, resources: Resources) -> "Table":
+        """To plan with: this table as it would be cut for other resources."""
+        return replace(self, resources=resources, bounds=cut(self.images, resources))
+
+    def standing_in(self, row_shape: tuple[int, ...], dtype: np.dtype, in_memory: bool) -> "Table":
+        """To plan with: a table of as many rows, of another size, which holds no data."""
+        shape = len(self), *row_shape
+        rows: np.ndarray | da.Array = np.broadcast_to(np.zeros((), dtype), shape)
+        if not in_memory:
+            rows = da.empty(shape, dtype=dtype, chunks=(block_rows(prod(row_shape)), *row_shape))
+        return replace(self, images=Source(rows)).on(self.resources)
 
     def for_partials(self, size: float) -> "Table":
         """This table with neighbouring partitions joined, if results of that size call for it."""
@@ -158,6 +185,10 @@ class Table:
         graph = {key: task for source in sources for key, task in source.graph.items()}
         local = all(source.in_memory for source in sources)
         return Tasks(name, function, partitions, identify, inputs, graph, local)
+
+
+def _as_numbered(start: int, codes: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return codes, folds
 
 
 def _scan(function: Callable[..., T], partition: Partition, *inputs: np.ndarray) -> T:

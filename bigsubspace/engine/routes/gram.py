@@ -1,108 +1,253 @@
-"""The Gram route: the same scatter pass, over the transposed images."""
+"""The Gram route: the same scatter pass over the transposed images, then n x n algebra."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
-from math import ceil
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
+from math import ceil, log2
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from bigsubspace.core.linalg.eigen import fix_signs
-from bigsubspace.core.linalg.gram import Combination, Gram
+from bigsubspace.core.linalg.eigen import eigenpair_workspace, fix_signs
+from bigsubspace.core.linalg.gram import Combination, Coordinates, Gram, double_centred
 from bigsubspace.core.linalg.krylov import complement
-from bigsubspace.core.pixel_sums import ByteSums
+from bigsubspace.core.pixel_sums import ByteSums, PixelSums
+from bigsubspace.core.pixels import reciprocal
 from bigsubspace.core.statistics import Scatter
-from bigsubspace.core.subspaces.projection import Subspace
-from bigsubspace.engine.data.partitions import SMALLEST_PARTITION_BYTES, Block, cut, fewer_for
+from bigsubspace.core.steps.view import View
+from bigsubspace.core.subspaces.pca import PCAMethod
+from bigsubspace.core.subspaces.projection import Projection, Projections
+from bigsubspace.core.subspaces.protocol import Found, Subspace, attempt
+from bigsubspace.engine.costs import RATES, Need, pass_need
+from bigsubspace.engine.data.partitions import (
+    Block,
+    block_rows,
+)
+from bigsubspace.engine.data.passes import TrainingSet, trains
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
+from bigsubspace.engine.data.transpose import (
+    band_count,
+    task_count,
+    transposed_bands,
+    with_regrouping,
+)
+from bigsubspace.engine.routes.covariance import PACKED_BYTES, CovarianceRoute
+from bigsubspace.engine.routes.principal import PrincipalRoute, Search, score_scatters
+from bigsubspace.engine.routes.protocol import Assignment, shown_components, solve_each
 from bigsubspace.engine.runtime.tasks import join_in_tree, merge
 
-# Images are regrouped by pixel in the workers' memory, and may fill this share of it at a time.
-SHUFFLE_SHARE = 0.15
+
+class GramRoute(PrincipalRoute):
+    """Works among the images, and makes a second pass to turn weights of images into images.
+
+    Where every method lies inside principal components, an image stands for its row of the Gram
+    matrix and a direction for its weights. Otherwise both have coordinates on orthonormal axes,
+    which the covariance route takes for pixels.
+    """
+
+    name = "gram"
+    _gram: Gram
+    _coordinates: Coordinates | None = None
+
+    def obstacle(self) -> str | None:
+        for method in self.methods:
+            if not method.is_blind_to_rotation:
+                return (
+                    f"The Gram route turns the pixel axes, and {method!r} does not say that it "
+                    "is_blind_to_rotation. Use solver='covariance'."
+                )
+        return None
+
+    def need(self, at_once: int, batches: int) -> Need:
+        table, n, p = super().sized_table, len(self.images), self.view.width
+        matrix, prepared = 8 * n * n, 0
+        if self.view.preparation:
+            dtype = self.view.prepared_dtype(self.images.dtype)
+            table = table.standing_in((p,), dtype, self.images.in_memory)
+            prepared = 2 * table.images.nbytes * self.images.in_memory
+        bands, tasks, is_sent = band_count(table), task_count(table), table.resources.distributed
+        has_bytes = self.view.arithmetic(self.images.dtype).has_bytes
+        product_and_floats = 0 if has_bytes else matrix + 24 * min(block_rows(n), p) * n
+        rate, steps = RATES[1 if has_bytes else 8], n * self.view.seconds
+        first = pass_need(
+            table,
+            partial=matrix,
+            scratch=PACKED_BYTES * n + product_and_floats,
+            seconds=n * n * p / 2 / rate / bands + steps,
+            partitions=tasks,
+        )
+        earlier_bands = matrix * ceil(log2(bands))
+        first = with_regrouping(table, first.holding(client=earlier_bands))
+
+        made = [self.job.dimensions(x) for x in self.job.subspaces if x.method in self.methods]
+        dense = sum(min(k, shown_components(p)) if self.job.folds else k for k in made)
+        weights, images = 8 * n * dense, 8 * p * (dense + (not self.job.folds) * self.n_classes)
+        second = Need(passes=1, tasks=tasks, seconds=n * p * dense / RATES[8] / bands + steps)
+        one_band = images / bands
+        second = second.holding(images + one_band + 3 * weights, is_sent * (weights + one_band))
+
+        if self._is_principal:
+            k = max(int(self._size(method)) or n for method in self.methods)
+            size, work = eigenpair_workspace(n, k)
+            training_rows, found = matrix * bool(self.job.folds), 8 * at_once * k * n
+            solving = Need.on_client(training_rows + size, at_once * work / RATES[8])
+            inside = self._inside_need(self._sized_rows, at_once).without_workers()
+            solving = solving.then(inside).holding(client=found).times(batches)
+        else:
+            inner = self._on_coordinates(self._sized_rows.images).need(at_once, batches)
+            solving = Need(seconds=n**3 / 6 / RATES[8]).then(inner.without_workers())
+        centring = Need.on_client(matrix)
+        rest = centring.then(solving).then(with_regrouping(table, second)).holding(client=matrix)
+        return first.then(rest).holding(client=prepared)
+
+    def subspaces(self, table: Table, assignments: list[Assignment]) -> list[list[Found]]:
+        table = table.over(self._points)
+        if self._is_principal:
+            found = self._solve_inside(table, assignments)
+        else:
+            found = self._on_coordinates(self._points).subspaces(table, assignments)
+        if self.job.folds or not isinstance(only := found[0][0], Subspace):
+            return found
+        codes = table.numbers()[0] if self.n_classes > 1 else None
+        return [list(self.in_pixels([only], codes))]
+
+    @property
+    def rows(self) -> Source:
+        return self._points if self.job.folds else self.images
+
+    @property
+    def view_of_rows(self) -> View:
+        return View((), self._points.row_shape) if self.job.folds else self.view
+
+    @property
+    def sized_table(self) -> Table:
+        return self._sized_rows if self.job.folds else super().sized_table
+
+    def later_need(self, need: Need) -> Need:
+        if not self.job.folds:
+            return need
+        return need.without_workers().holding(client=8 * len(self.images) ** 2)
+
+    def projection(self, subspace: Subspace, axes: np.ndarray) -> Projection:
+        if self.job.folds:
+            return self._on_points(subspace, axes)
+        return super().projection(subspace, axes)
+
+    def in_pixels(
+        self, subspaces: list[Subspace], codes: np.ndarray | None = None
+    ) -> list[Subspace]:
+        """One pass makes them all and, given each image's class number, the `class_means` too."""
+        n, combinations = len(self.images), []
+        for each in subspaces:
+            weights = np.vstack([each.mean, each.components])
+            weights = weights if self._coordinates is None else self._coordinates.weights(weights)
+            weights -= weights.mean(axis=1, keepdims=True)  # They were of the centred images.
+            weights[0] += 1 / n
+            combinations.append(self._gram.combination(weights))
+        if codes is not None:
+            shares = reciprocal(self.job.counts)[codes]
+            averages = csr_array((shares, (codes, np.arange(n))), shape=(self.n_classes, n))
+            combinations.append(self._gram.combination(averages))
+        made = [np.empty((each.weights.shape[0], self.view.width)) for each in combinations]
+        start = 0
+        for band in self._bands:
+            self.passes += 1
+            for strips in chain(*band.gather("basis", partial(_combine, combinations))):
+                for images, strip in zip(made, strips, strict=True):
+                    images[:, start : start + len(strip)] = strip.T
+                start += len(strips[0])
+        self.class_means = None if codes is None else made.pop()
+        for each, images in zip(subspaces, made, strict=True):
+            # No sum of the images gives a null direction, so any that are wanted are made up.
+            known, null = images[1 : 1 + each.rank], images[1 + each.rank :]
+            null[...] = complement(known, len(null))
+        return [
+            replace(each, mean=images[0], components=fix_signs(images[1:]))
+            for each, images in zip(subspaces, made, strict=True)
+        ]
+
+    @property
+    def _is_principal(self) -> bool:
+        return all(each.principal_size(self.shape) is not None for each in self.methods)
+
+    @cached_property
+    def _points(self) -> Source:
+        """The rows that stand for the images. Finding them is the first pass."""
+        step = partial(_transposed_scatter, len(self.images), self.view.remainder)
+        sums = join_in_tree((band.reduce("gram", step) for band in self._bands), merge)
+        assert sums is not None
+        self.passes += len(self._bands)
+        self._gram = Gram.of(sums.scatter(), self.view.standardizes)
+        del sums
+        if self._is_principal:
+            return Source(self._gram.matrix)
+        self._coordinates = self._gram.coordinates()
+        self._gram = replace(self._gram, matrix=np.empty(0))
+        return Source(self._coordinates.points)
+
+    @cached_property
+    def _sized_rows(self) -> Table:
+        return Table.of(Source(np.broadcast_to(0.0, (len(self.images),) * 2)))
+
+    def _on_coordinates(self, points: Source) -> CovarianceRoute:
+        job, view = replace(self.job, table=Table.of(points)), View((), points.row_shape)
+        return CovarianceRoute(job, points, view, self.methods, n_pixels=self.view.width)
+
+    def _on_points(self, subspace: Subspace, axes: np.ndarray) -> Projection:
+        mean = subspace.mean @ self._gram.matrix if self._is_principal else subspace.mean
+        return Projection(mean, axes, View((), mean.shape))
+
+    def _principal(self, table: Table, searches: list[Search]) -> list[Found]:
+        folds = table.numbers()[1] if self.job.folds else np.zeros(len(table))
+        solve = partial(_principal_weights, self._gram, folds)
+        return solve_each(lambda each: attempt(partial(solve, *each)), searches, len(table))
+
+    def _score_scatters(
+        self, table: Table, principals: list[tuple[TrainingSet, Subspace]]
+    ) -> list[Scatter]:
+        maps = [self._on_points(each, each.components[: each.rank]) for _, each in principals]
+        sets = [training for training, _ in principals]
+        return score_scatters(table, Projections.of(maps), sets, self.job.n_classes)
+
+    @cached_property
+    def _bands(self) -> list[Table]:
+        table, view = super().sized_table, self.view
+        if view.preparation:
+            dtype = view.prepared_dtype(self.images.dtype)
+            rows = table.map("steps", [view.prepared], (view.width,), dtype)
+            table = replace(table, images=Source(rows))
+        return transposed_bands(table)
 
 
-def sweeps(table: Table) -> int:
-    """How many bands of pixels are regrouped in turn. Each costs one read of the images."""
-    images, resources = table.images, table.resources
-    room = SHUFFLE_SHARE * resources.workers * resources.worker_memory
-    return 1 if images.in_memory else min(ceil(images.nbytes / room), images.width)
-
-
-def pixel_blocks(table: Table) -> int:
-    """How many tasks share one band."""
-    resources, size = table.resources, table.images.nbytes // sweeps(table)
-    most = min(resources.partition_bytes, resources.worker_memory // (16 * resources.threads))
-    even = ceil(max(size / most, resources.partitions) / resources.slots) * resources.slots
-    worthwhile = min(even, size // SMALLEST_PARTITION_BYTES)
-    wanted = fewer_for(worthwhile, size, 8 * len(table) ** 2, resources.slots)
-    return max(ceil(size / most), wanted, 1)
-
-
-@dataclass(frozen=True)
-class GramRoute:
-    """The Gram matrix of a table, and the pass that turns weights of images into images."""
-
-    bands: list[Table]
-    gram: Gram
-
-    @classmethod
-    def of(cls, table: Table, standardize: bool) -> "GramRoute":
-        """Make the first pass."""
-        bands = _transposed(table)
-        step = partial(_transposed_scatter, len(table), table.images.dtype, standardize)
-        total = join_in_tree((band.reduce("gram", step) for band in bands), merge)
-        return cls(bands, Gram.of(total.scatter(), standardize))
-
-    def images(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean image, and ``weights @ (images - mean)``."""
-        step = partial(_combine, self.gram.combination(weights))
-        pieces = [p for band in self.bands for part in band.gather("basis", step) for p in part]
-        made = np.concatenate(pieces, axis=1)
-        return made[0], made[1:]
-
-
-def in_pixels(subspace: Subspace, mean: np.ndarray, components: np.ndarray) -> Subspace:
-    """A subspace found among the images, with its components as images."""
-    # No sum of the images gives a null direction, so any that are wanted are made up.
-    components[subspace.rank :] = complement(
-        components[: subspace.rank], len(components) - subspace.rank
-    )
-    return replace(subspace, mean=mean, components=fix_signs(components))
-
-
-def _transposed(table: Table) -> list[Table]:
-    images, resources = table.images, table.resources
-    flat = images.flattened()
-    if isinstance(flat, np.ndarray):
-        pixels = Source(flat.T)
-        whole = Table(pixels, resources, cut(pixels, resources), transposed=True)
-        return [whole.for_partials(8 * len(table) ** 2)]
-    bands, count = [], sweeps(table)
-    for start, stop in pairwise((np.arange(count + 1) * images.width // count).tolist()):
-        width = ceil((stop - start) / pixel_blocks(table))
-        # Each chunk is read once and dealt out to the blocks of pixels.
-        band = flat[:, start:stop].rechunk((len(flat), width), method="tasks").T
-        pixels = Source(band, made_from=(images, start, stop))
-        bands.append(Table(pixels, resources, np.cumsum([0, *band.chunks[0]]), transposed=True))
-    return bands
-
-
-def _transposed_scatter(
-    n: int, stored: np.dtype, standardize: bool, blocks: Iterator[Block]
-) -> ByteSums | Scatter:
-    sums = (ByteSums if stored == np.uint8 else Scatter).empty(1, n)
+def _transposed_scatter(n: int, view: View, blocks: Iterator[Block]) -> PixelSums | None:
+    sums = None
     for block in blocks:
-        rows = block.pixels
-        if stored != np.uint8:
+        rows, has_bytes = block.pixels, view.arithmetic(block.pixels.dtype).has_bytes
+        if not has_bytes:
             # Sw is later taken out of this one matrix, which only float64 leaves enough of.
             rows = rows.astype(float)
-            if not standardize:
+            if not view.standardizes:
                 rows -= rows.mean(axis=1, keepdims=True)
+        sums = sums or (ByteSums if has_bytes else Scatter).empty(1, n)
         sums.add(rows, block.codes)
     return sums
 
 
-def _combine(combination: Combination, blocks: Iterator[Block]) -> list[np.ndarray]:
-    return [combination(block.pixels) for block in blocks]
+def _principal_weights(
+    gram: Gram, folds: np.ndarray, training: TrainingSet, size: int | float
+) -> Subspace:
+    """A training set's mean and principal components, as weights of all the images."""
+    rows, matrix, n = trains(folds, training.fold), gram.matrix, training.n
+    if not isinstance(rows, slice):
+        matrix = double_centred(matrix[np.ix_(rows, rows)])
+    found = PCAMethod(size).solve_matrix(matrix, np.zeros(n), n, gram.floor / (4 * np.sqrt(n)))
+    weights = np.zeros((1 + len(found.values), len(folds)))
+    weights[0, rows] = 1 / n
+    weights[1:, rows] = found.components * reciprocal(np.sqrt(found.values * (n - 1)))[:, None]
+    return replace(found, mean=weights[0], components=weights[1:])
+
+
+def _combine(combinations: list[Combination], blocks: Iterator[Block]) -> list[list[np.ndarray]]:
+    return [[combine(block.pixels) for combine in combinations] for block in blocks]

@@ -1,128 +1,281 @@
-"""The Krylov route: principal components from one fused pass for each step."""
+"""The Krylov route: principal components by iteration, with one pass for each step."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 
 import numpy as np
 
 from bigsubspace.core.kernels.products import KERNEL_COST, Rounded
-from bigsubspace.core.linalg.eigen import fix_signs
-from bigsubspace.core.linalg.krylov import Iteration, block_size, complement
-from bigsubspace.core.linalg.krylov_product import Multiplier, sketch
-from bigsubspace.core.pixels import product_dtype, standardized
-from bigsubspace.core.subspaces.pca import check_enough, components_for, finite_trace
-from bigsubspace.core.subspaces.projection import Subspace
+from bigsubspace.core.linalg.eigen import finite_trace, fix_signs
+from bigsubspace.core.linalg.krylov import BASIS_BLOCKS, Iteration, block_size, complement
+from bigsubspace.core.linalg.krylov_product import (
+    Multiplier,
+    ProductAccumulator,
+    ProductSums,
+    sketch,
+)
+from bigsubspace.core.rules.protocol import Limit
+from bigsubspace.core.statistics import Means, Scatter
+from bigsubspace.core.steps.view import Arithmetic, View
+from bigsubspace.core.subspaces.pca import check_enough, components_for
+from bigsubspace.core.subspaces.projection import Projections
+from bigsubspace.core.subspaces.protocol import Found, Subspace
+from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
 from bigsubspace.engine.data.partitions import Block
-from bigsubspace.engine.data.passes import trains
+from bigsubspace.engine.data.passes import TrainingSet, trains
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.errors import ResourceError
+from bigsubspace.engine.routes.principal import PrincipalRoute, Search, score_scatters
+from bigsubspace.engine.routes.protocol import Assignment
+from bigsubspace.errors import ResourceError, TooFewImagesError
 
 # A fraction of the variance is first sought among this many components, then twice as many.
 FIRST_GUESS = 32
 # Below this tolerance, single-precision products are not worth starting with.
 FINEST_SINGLE = 1e-5
-MOST_STEPS = 100
+USUAL_STEPS, MOST_STEPS = 6, 100
 # Among fewer images, the rounding of their scores to 16 bits seldom averages out.
 FEWEST_ROUNDED = 10_000
+# Beside its basis and their products, a step holds so many blocks: vectors, errors and their like.
+STEP_BLOCKS = 10
 
 
-@dataclass
-class KrylovRoute:
-    """PCA of the `n` rows that train `fold`, or of all rows."""
+class KrylovRoute(PrincipalRoute):
+    """Iterates for each training set, and lets all of them share each pass."""
 
-    table: Table
-    n: int
-    standardize: bool
-    tol: float
-    seed: int
-    fold: int | None = None
-    iteration: Iteration = field(init=False)
-    _mean: np.ndarray = field(init=False)
-    passes: int = 0
-    _trace: float | None = None
-    _has_drifted: bool = False
+    name = "krylov"
+    is_exact = False
 
-    def __post_init__(self) -> None:
-        self.iteration = Iteration(self._multiply, self.tol, MOST_STEPS)
+    def obstacle(self) -> str | None:
+        n, p, _ = self.shape
+        for method in self.methods:
+            if method.principal_size(self.shape) is None:
+                return (
+                    f"The Krylov route finds only leading principal components, and {method!r} "
+                    "does not work inside them. Choose another solver."
+                )
+            if method.is_principal and method.n_components is None:
+                return (
+                    f"{n:,} images of {p:,} pixels take the Krylov route, which cannot find every "
+                    "component. Give n_components a number."
+                )
+        return None
 
-    def principal(self, wanted: int | float, room: int) -> Subspace:
-        """So many components, or this fraction of the variance in at most `room` components."""
-        check_enough(self.n)
-        images = self.table.images
-        most = min(self.n, images.width)
-        k = min(wanted if isinstance(wanted, int) else FIRST_GUESS, most)
-        dtype = product_dtype(images.dtype, images.width)
-        dtype = dtype if self.tol >= FINEST_SINGLE else np.dtype(float)
-        step = partial(_sketch, block_size(k, images.width), dtype, *self._settings, self.seed)
-        table = self.table.for_partials(8 * block_size(k, images.width) * images.width)
-        samples, means, start = table.reduce("sketch", step) or []
-        self._mean = means / samples
+    def need(self, at_once: int, batches: int) -> Need:
+        table, p = self.sized_table, self.view.width
+        sizes = {self._size(method) for method in self.methods}
+        counts = [size for size in sizes if isinstance(size, int)]
+        searches = at_once * (len(sizes) - len(counts) + bool(counts))
+        guess = max(FIRST_GUESS, self.most_components) if len(counts) < len(sizes) else 0
+        rows = block_size(max([guess, *counts]), p)
+        block, basis_rows = 8 * rows * p, min(BASIS_BLOCKS * rows, p)
+        rate = RATES[self._arithmetic.precision.itemsize]
+        step = pass_need(
+            table.for_partials(searches * block),
+            partial=searches * block,
+            scratch=streaming_bytes(table, self.view, rows) + block,
+            seconds=len(table) * (searches * 2 * p * rows / rate + self.view.seconds),
+            model=searches * block / 2,
+        )
+        basis_and_products, projected = 2 * 8 * basis_rows * p, 8 * basis_rows**2
+        held = searches * (basis_and_products + projected + 4 * block)
+        algebra = Need.on_client(
+            STEP_BLOCKS * block + 3 * projected, searches * 4 * rows * basis_rows * p / RATES[8]
+        )
+        iterating = step.then(algebra).holding(client=held).times(USUAL_STEPS)
+        inside = self._inside_need(table, at_once).holding(client=searches * block)
+        return iterating.then(inside).times(batches).then(self._class_means_need())
+
+    def subspaces(self, table: Table, assignments: list[Assignment]) -> list[list[Found]]:
+        table = table.over(self.images)
+        found = self._solve_inside(table, assignments)
+        if self._bands:
+            self.class_means = np.empty((self.n_classes, self.view.width))
+            for band in self._bands:
+                step = partial(_class_means, self.view, band, self.n_classes)
+                self.class_means[:, band] = table.reduce("means", step).means
+                self.passes += 1
+        return found
+
+    @property
+    def _arithmetic(self) -> Arithmetic:
+        return self.view.arithmetic(self.images.dtype)
+
+    @property
+    def _bands(self) -> list[slice]:
+        """The runs of pixels whose class means a fit finds in turn, each within a task's memory."""
+        if self.job.folds or self.n_classes == 1:
+            return []
+        resources, p = self.job.table.resources, self.view.width
+        room = resources.worker_memory / (32 * resources.threads)
+        width = ceil(p / ceil(8 * self.n_classes * p / room))
+        return [slice(start, min(start + width, p)) for start in range(0, p, width)]
+
+    def _class_means_need(self) -> Need:
+        if not self._bands:
+            return Need()
+        table, band = self.sized_table, 8 * self.n_classes * self._bands[0].stop
+        scratch = streaming_bytes(table, self.view)
+        one = pass_need(table, partial=band, scratch=scratch, seconds=0)
+        return one.times(len(self._bands)).holding(client=8 * self.n_classes * self.view.width)
+
+    def _principal(self, table: Table, searches: list[Search]) -> list[Found]:
+        p, arithmetic = self.view.width, self._arithmetic
+        dtype = arithmetic.precision if self.job.tol >= FINEST_SINGLE else np.dtype(float)
+        states = [_Search(self, training, wanted, dtype) for training, wanted in searches]
+        rows = [(each.training.fold, block_size(each.k, p)) for each in states]
+        table = table.for_partials(8 * p * sum(count for _, count in rows))
+        sketches = table.reduce("sketch", partial(_sketch, self.view, dtype, self.job.seed, rows))
+        running = {at: states[at].run(each) for at, each in enumerate(sketches) if each}
+        del sketches
+        found: list = [None] * len(states)
+        answers: dict[int, ProductSums | None] = dict.fromkeys(running)
         while True:
-            values, vectors = self.iteration.solve(start, k, dtype)
-            assert self._trace is not None
-            rank = min(int(np.count_nonzero(values)), self.n - 1)
+            asked = {}
+            for at in list(answers):
+                try:
+                    asked[at] = running[at].send(answers.pop(at))  # type: ignore[arg-type]
+                except StopIteration as stop:
+                    found[at] = stop.value
+                except TooFewImagesError as error:
+                    found[at] = Limit(0, str(error))
+            if not asked:
+                return found
+            requests = [(states[at].training.fold, each) for at, each in asked.items()]
+            step = partial(_multiply, self.view, requests)
+            answers = dict(zip(asked, table.reduce("krylov", step), strict=True))
+            self.passes += 1
+
+    def _score_scatters(
+        self, table: Table, principals: list[tuple[TrainingSet, Subspace]]
+    ) -> list[Scatter]:
+        self.passes += 1
+        maps = [self.projection(each, each.components[: each.rank]) for _, each in principals]
+        sets = [training for training, _ in principals]
+        return score_scatters(table, Projections.of(maps), sets, self.job.n_classes)
+
+
+@dataclass(frozen=True)
+class _Sketch:
+    """Summed over some partitions: a number of rows, their sum, and directions to start from."""
+
+    n: int
+    total: np.ndarray
+    directions: np.ndarray
+
+    def __add__(self, other: "_Sketch") -> "_Sketch":
+        return _Sketch(
+            self.n + other.n, self.total + other.total, self.directions + other.directions
+        )
+
+
+class _Search:
+    """One training set's iteration. It yields each product that it needs, and is sent its sums."""
+
+    def __init__(
+        self, route: KrylovRoute, training: TrainingSet, wanted: int | float, dtype: np.dtype
+    ) -> None:
+        self.route, self.training, self.wanted, self.dtype = route, training, wanted, dtype
+        self.most = min(training.n, route.view.width)
+        self.k = min(wanted if isinstance(wanted, int) else FIRST_GUESS, self.most)
+        self.iteration = Iteration(route.job.tol, MOST_STEPS)
+        self.trace: float | None = None
+        self.may_round = route._arithmetic.is_exact and training.n >= FEWEST_ROUNDED
+
+    def run(self, sketched: _Sketch) -> Generator[Multiplier, ProductSums, Subspace]:
+        n, k, wanted, room = self.training.n, self.k, self.wanted, self.route.most_components
+        check_enough(n)
+        self.mean, start = sketched.total / sketched.n, sketched.directions
+        while True:
+            values, vectors = yield from self._converge(start, k)
+            assert self.trace is not None
+            rank = min(int(np.count_nonzero(values)), n - 1)
             if isinstance(wanted, int):
                 break
-            needed = components_for(wanted, values, self._trace)
-            if needed <= k or rank < k or k == most:
+            needed = components_for(wanted, values, self.trace)
+            if needed <= k or rank < k or k == self.most:
                 k = max(min(needed, rank), 1)
                 break
             if k >= room:
                 raise ResourceError(
-                    f"{k:,} components hold {values.sum() / self._trace:.1%} of the variance, and "
+                    f"{k:,} components hold {values.sum() / self.trace:.1%} of the variance, and "
                     f"there is no memory for more. Ask for less than {wanted:.1%}, or add memory."
                 )
-            k = min(2 * k, most, room)
-            spare = complement(vectors, block_size(k, images.width) - len(vectors))
+            k = min(2 * k, self.most, room)
+            spare = complement(vectors, block_size(k, len(self.mean)) - len(vectors))
             start = np.concatenate([vectors, spare])
-        variances, variance = values[:k] / (self.n - 1), self._trace / (self.n - 1)
-        return Subspace(self._mean, fix_signs(vectors[:k]), variances, variance, min(rank, k))
+        variances, variance = values[:k] / (n - 1), self.trace / (n - 1)
+        found = Subspace(self.mean, fix_signs(vectors[:k]), variances, variance, min(rank, k))
+        return replace(found, residuals=self.iteration.residuals[:k])
 
-    @property
-    def _settings(self) -> tuple[bool, int | None]:
-        return self.standardize, self.fold
+    def _converge(
+        self, start: np.ndarray, k: int
+    ) -> Generator[Multiplier, ProductSums, tuple[np.ndarray, np.ndarray]]:
+        steps, answer = self.iteration.solve(start, k, self.dtype), None
+        while True:
+            try:
+                axes, dtype = steps.send(answer)  # type: ignore[arg-type]
+            except StopIteration as stop:
+                return stop.value
+            answer = yield from self._multiply(axes, dtype)
 
-    def _multiply(self, axes: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        is_first = self._trace is None
-        is_bytes = self.table.images.dtype == np.uint8 and not self.standardize
-        is_large = self.n >= FEWEST_ROUNDED and 8 * self.n * axes.size >= KERNEL_COST
-        in_integers = is_bytes and is_large and dtype == np.float32 and not self._has_drifted
-        factor = Rounded.of(axes) if in_integers else axes.astype(dtype)
-        multiplier = Multiplier(factor, self._mean.astype(dtype), self.standardize, is_first)
-        table = self.table.for_partials(8 * axes.size)
-        sums = table.reduce("krylov", partial(_multiply, multiplier, self.fold))
-        self.passes += 1
-        if multiplier.has_drifted(sums):
-            self._has_drifted = True
-            return self._multiply(axes, dtype)
-        self._mean, trace, axes, products = multiplier.centre(sums)
-        if is_first:
-            self._trace = finite_trace(np.array([[trace]]))
+    def _multiply(
+        self, axes: np.ndarray, dtype: np.dtype
+    ) -> Generator[Multiplier, ProductSums, tuple[np.ndarray, np.ndarray]]:
+        is_large = 8 * self.training.n * axes.size >= KERNEL_COST
+        in_integers = self.may_round and is_large and dtype == np.float32
+        multiplier = Multiplier(
+            Rounded.of(axes) if in_integers else axes.astype(dtype),
+            self.mean.astype(dtype),
+            self.route.view.standardizes,
+            wants_squares=self.trace is None,
+        )
+        sums = yield multiplier
+        if sums.has_drifted:
+            self.may_round = False
+            return (yield from self._multiply(axes, dtype))
+        self.mean, trace, axes, products = multiplier.centre(sums)
+        if self.trace is None:
+            self.trace = finite_trace(np.array([[trace]]))
         return axes, products
 
 
-def _training_pixels(blocks: Iterator[Block], fold: int | None) -> Iterator[tuple[int, np.ndarray]]:
-    for block in blocks:
-        if len(pixels := block.pixels[trains(block.folds, fold)]):
-            yield block.start, pixels
-
-
 def _sketch(
-    count: int,
+    view: View,
     dtype: np.dtype,
-    standardize: bool,
-    fold: int | None,
     seed: int,
+    wanted: list[tuple[int | None, int]],
     blocks: Iterator[Block],
-) -> list | None:
-    """A mean and a starting block from the first block of a partition. The rest is not read."""
-    for start, pixels in _training_pixels(blocks, fold):
-        rows = standardized(pixels, dtype) if standardize else pixels.astype(dtype)
-        mean, directions = sketch(rows, count, [seed, start])
-        return [len(rows), len(rows) * mean, directions]
-    return None
+) -> list[_Sketch | None]:
+    """For each fold, so many directions from the first block that trains it. No more is read."""
+    found: list[_Sketch | None] = [None] * len(wanted)
+    for block in blocks:
+        prepared = view.prepared(block.pixels)
+        for at, (fold, count) in enumerate(wanted):
+            if not found[at] and len(own := prepared[trains(block.folds, fold)]):
+                mean, directions = sketch(view.finished(own, dtype), count, [seed, block.start])
+                found[at] = _Sketch(len(own), len(own) * mean, directions)
+        if all(found):
+            break
+    return found
 
 
-def _multiply(multiplier: Multiplier, fold: int | None, blocks: Iterator[Block]) -> list:
-    return multiplier(pixels for _, pixels in _training_pixels(blocks, fold))
+def _multiply(
+    view: View, requests: list[tuple[int | None, Multiplier]], blocks: Iterator[Block]
+) -> list[ProductSums]:
+    accumulators = [(fold, ProductAccumulator(multiplier)) for fold, multiplier in requests]
+    for block in blocks:
+        prepared = view.prepared(block.pixels)
+        for fold, accumulator in accumulators:
+            if len(own := prepared[trains(block.folds, fold)]):
+                accumulator.add(own)
+    return [accumulator.finished() for _, accumulator in accumulators]
+
+
+def _class_means(view: View, band: slice, n_classes: int, blocks: Iterator[Block]) -> Means:
+    means = Means.empty(n_classes, band.stop - band.start)
+    for block in blocks:
+        is_exact = view.arithmetic(block.pixels.dtype).is_exact
+        means.add((view.prepared if is_exact else view.rows)(block.pixels)[:, band], block.codes)
+    return means

@@ -1,0 +1,106 @@
+"""The terms in which each stage says what it needs: bounds on memory, and rough counts of work."""
+
+from dataclasses import dataclass, replace
+from math import ceil, log2
+
+from bigsubspace.core.steps.view import UNCHANGED, View
+from bigsubspace.engine.data.partitions import MOST_PARTITION_ROWS, block_rows
+from bigsubspace.engine.data.tables import Table
+
+# Multiply-adds a second on one ordinary core, by the bytes of the numbers multiplied.
+RATES = {1: 100e9, 4: 40e9, 8: 20e9}
+READ_RATE = 1e9
+# A label as it is read, and its class and fold numbers.
+BYTES_PER_LABEL = 150
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a stage needs.
+
+    Attributes
+    ----------
+    worker, client : float
+        Bytes at the peak of each process.
+    together : float
+        The same where one process is both. It is at most their sum.
+    passes, tasks, seconds
+        Passes over the images, Dask tasks, and seconds on one core.
+    """
+
+    worker: float = 0
+    client: float = 0
+    together: float = 0
+    passes: int = 0
+    tasks: int = 0
+    seconds: float = 0
+
+    @classmethod
+    def on_client(cls, size: float, seconds: float = 0) -> "Need":
+        """A stage that the client does by itself."""
+        return cls(client=size, together=size, seconds=seconds)
+
+    def then(self, later: "Need") -> "Need":
+        """This stage followed by another."""
+        return Need(
+            max(self.worker, later.worker),
+            max(self.client, later.client),
+            max(self.together, later.together),
+            self.passes + later.passes,
+            self.tasks + later.tasks,
+            self.seconds + later.seconds,
+        )
+
+    def times(self, count: int) -> "Need":
+        """This stage, so many times in turn."""
+        return replace(
+            self, passes=self.passes * count, tasks=self.tasks * count, seconds=self.seconds * count
+        )
+
+    def holding(self, client: float = 0, worker: float = 0) -> "Need":
+        """This stage, while so many more bytes stay in use."""
+        together = self.together + client + worker
+        return replace(
+            self, worker=self.worker + worker, client=self.client + client, together=together
+        )
+
+    def without_workers(self) -> "Need":
+        """This stage on coordinates that the client holds, where no image is read."""
+        return Need.on_client(self.together, self.seconds)
+
+
+def streaming_bytes(table: Table, view: View = UNCHANGED, scores: int = 0) -> float:
+    """What a task holds while it reads its rows in a view, and makes so many scores of each."""
+    images = table.images
+    rows = int(max(table.bounds[1:] - table.bounds[:-1]))
+    block = min(1.5 * block_rows(images.width), rows)
+    chunks = 2 * rows if images.in_graph else 0 if images.in_memory else 3 * images.chunk_rows
+    copies_as_stored, copies_as_floats = 2 * images.row_bytes, 16 * max(images.width, view.width)
+    row_bytes = copies_as_stored + copies_as_floats + 24 * scores
+    labels = BYTES_PER_LABEL * min(rows, MOST_PARTITION_ROWS)
+    return chunks * images.row_bytes + block * row_bytes + labels
+
+
+def pass_need(
+    table: Table,
+    *,
+    partial: float,
+    scratch: float,
+    seconds: float,
+    model: float = 0,
+    partitions: int | None = None,
+) -> Need:
+    """A pass whose tasks share a `model`, use `scratch` and each give `partial` bytes to merge."""
+    resources = table.resources
+    partitions = partitions or len(table.bounds) - 1
+    threads = min(resources.threads, partitions)
+    # The tree of merges leaves this many results waiting for their neighbours.
+    waiting = ceil(log2(max(partitions / resources.slots, 1)))
+    if table.images.in_memory:  # The merges are in place, and one more task is drawn ahead.
+        results = threads + (partitions > threads) * (1 + waiting)
+    else:  # A merge holds two results and their sum.
+        results = 1 if partitions == 1 else threads * (1 + waiting) + 2 * ceil(threads / 2)
+    working = threads * scratch + results * partial + model
+    in_transit = partial + model if resources.distributed else 0
+    reading = table.images.nbytes / READ_RATE
+    return Need(working + in_transit, 2 * in_transit, working, 1, 2 * partitions, seconds + reading)

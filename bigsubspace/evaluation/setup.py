@@ -1,0 +1,156 @@
+"""From what `compare` was asked for, to a job."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.tables import Table
+from bigsubspace.engine.jobs import Job, Pairing
+from bigsubspace.engine.planning import ROUTES
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.inputs import check_choice, check_count, count_labels, image_source
+from bigsubspace.estimators.names import new_classifier, new_subspace
+from bigsubspace.estimators.sklearn_rules import method_of
+from bigsubspace.estimators.subspace import Seed, SubspaceEstimator, seed_of
+from bigsubspace.evaluation.folds import Folds, held_out, make_folds
+
+DEFAULT_DIMENSIONS = 50
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A job, and what is needed to name its results.
+
+    Attributes
+    ----------
+    subspaces, classifiers : dict
+        The unfitted estimators by name. The job pairs each with each, in this order.
+    dimensions : ndarray
+        Every number of dimensions that any pairing is tried in.
+    most_dimensions : list of int
+        How many each subspace can have.
+    """
+
+    job: Job
+    labels: Labels
+    folds: Folds
+    subspaces: dict[str, SubspaceEstimator]
+    classifiers: dict[str, BaseEstimator]
+    dimensions: np.ndarray
+    most_dimensions: list[int]
+
+
+def set_up(
+    X: Any,
+    y: Any,
+    *,
+    subspaces: Any,
+    classifiers: Any,
+    dimensions: int | Iterable[int] | None,
+    cv: Any,
+    groups: Any,
+    test: tuple[Any, Any] | None,
+    standardize: bool,
+    refit: bool,
+    solver: str,
+    random_state: Seed,
+) -> Comparison:
+    """Check the arguments of `compare`, and read the labels."""
+    subspaces = {name: new_subspace(x) for name, x in _by_name(subspaces, "subspaces").items()}
+    classifiers = {n: new_classifier(x) for n, x in _by_name(classifiers, "classifiers").items()}
+    if standardize:
+        subspaces = {name: each.set_params(standardize=True) for name, each in subspaces.items()}
+    solvers = {solver, *(each.solver for each in subspaces.values())} - {"auto"}
+    if len(solvers) > 1:
+        raise InputError(f"A comparison takes one route, and {sorted(solvers)} are both asked for.")
+    check_choice("solver", solver := min(solvers, default="auto"), ("auto", *ROUTES))
+    if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
+        raise InputError("test must be a pair, as in test=(other.images, other.label).")
+    if test is not None and (groups is not None or not isinstance(cv, int) or cv != 5):
+        raise InputError("With a separate test set there are no folds. Leave out cv and groups.")
+
+    images, columns = zip((X, y), *([] if test is None else [test]), strict=True)
+    table = Table.of(image_source(*images))
+    if test is not None and np.shape(y)[:1] != table.images.arrays[0].shape[:1]:
+        raise InputError("The training images and their labels differ in number.")
+    labels, seed = count_labels(table, *columns), seed_of(random_state)
+    if labels.counts.max() == 1:
+        raise InputError(
+            "Every image is a class of its own, so none can be recognized from the others. Check "
+            "which column holds the labels."
+        )
+    if test is None:
+        folds = make_folds(table, labels, cv, groups, seed)
+    else:
+        folds = held_out(table.images.arrays[0].shape[0])
+
+    job = Job(
+        labels.attach(table),
+        labels.counts,
+        tuple(each._request(table) for each in subspaces.values()),
+        solver=solver,
+        tol=min(each._job(table, None).tol for each in subspaces.values()),
+        seed=seed,
+        folds=tuple(division.count for division in folds.divisions),
+        leave_one_out=folds.leave_one_out,
+        refit=bool(refit),
+        n_held_out=len(table) - table.images.arrays[0].shape[0],
+    )
+    most = [min(job.dimensions(each), len(table) - 1) for each in job.subspaces]
+    tried, in_tasks = _dimensions(dimensions, max(most)), not folds.leave_one_out
+    methods = [method_of(each, labels.classes, in_tasks) for each in classifiers.values()]
+    requests, pairings = [], []
+    for at, (request, size) in enumerate(zip(job.subspaces, most, strict=True)):
+        own = [Pairing(at, method, tried[tried <= size]) for method in methods]
+        if dimensions is None and request.method.uses_labels and size > DEFAULT_DIMENSIONS:
+            # That is the model which `fit` makes.
+            own = [_to_full_size(each, size) for each in own]
+        if not isinstance(request.method.n_components, float):
+            k = max(1, *(each.width for each in own))
+            request = replace(request, method=replace(request.method, n_components=k))
+        requests.append(request)
+        pairings += own
+    job = replace(job, subspaces=tuple(requests), pairings=tuple(pairings))
+    tried = reduce(np.union1d, (each.wanted for each in pairings), tried)
+    return Comparison(job, labels, folds, subspaces, classifiers, tried, most)
+
+
+def _to_full_size(pairing: Pairing, size: int) -> Pairing:
+    if not getattr(pairing.method, "is_linear", False):
+        return pairing
+    return replace(pairing, dimensions=np.append(pairing.wanted, size), ends_at_full_size=True)
+
+
+def _by_name(wanted: Any, what: str) -> dict[str, Any]:
+    if isinstance(wanted, Mapping):
+        named = {str(name): each for name, each in wanted.items()}
+    else:
+        names = (
+            list(wanted)
+            if isinstance(wanted, Iterable) and not isinstance(wanted, str)
+            else [wanted]
+        )
+        if not all(isinstance(name, str) for name in names):
+            raise InputError(f"{what} must be names, or a dict such as {{'mine': {names[-1]!r}}}.")
+        named = {name: name for name in names}
+    if not named:
+        raise InputError(f"{what} is empty. Name at least one.")
+    return named
+
+
+def _dimensions(wanted: Any, most: int) -> np.ndarray:
+    if wanted is None:
+        return np.arange(1, min(DEFAULT_DIMENSIONS, most) + 1)
+    sizes = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    dimensions = np.unique([check_count("Each dimension", size) for size in sizes])
+    if not len(dimensions) or dimensions[0] > most:
+        raise InputError(
+            f"These subspaces have at most {most:,} dimensions, and none so low was asked for. "
+            f"Ask for dimensions from 1 to {most:,}."
+        )
+    return dimensions
