@@ -2,7 +2,8 @@
 #
 #   docker build --file deploy/docker/Dockerfile --tag bigsubspace .
 #   docker run --rm --user "$(id -u)" --volume "$PWD:/home/dask" bigsubspace bigsubspace demo
-FROM python:3.13-slim
+# The version that the tests run on. From 3.13, a fault in Python can break a TLS connection.
+FROM python:3.11-slim
 
 WORKDIR /opt/bigsubspace
 COPY pyproject.toml requirements.lock README.md LICENSE ./

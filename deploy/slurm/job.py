@@ -9,22 +9,34 @@
 # fmt: on
 """Runs a bigsubspace command on workers that it submits to Slurm, over TLS.
 
-With the environment active, and in a folder that every node can see:
+In a clone, install it into an environment that every node can see:
+
+    pip install ".[slurm]"
+
+Then, with that environment active, and in a folder that every node can see:
 
     sbatch job.py --jobs 8 compare images.zarr comparison --checkpoint checkpoint
 
-The partition, account, time limit and network interface of the workers are dask-jobqueue's
-settings, such as DASK_JOBQUEUE__SLURM__QUEUE.
+The workers get this job's time limit, which sbatch's --time sets. Their partition, account and
+network interface are dask-jobqueue's settings, such as DASK_JOBQUEUE__SLURM__QUEUE.
 """
 
 import argparse
+import os
 import shlex
+import subprocess
 import sys
 
 import dask
 from dask_jobqueue import SLURMCluster
 
 from bigsubspace.cli import main as bigsubspace
+
+
+def time_limit() -> str:
+    """This job's, as sbatch takes it. Workers start later, so with the same they outlast it."""
+    command = ["squeue", "--noheader", "--format=%l", "--jobs", os.environ["SLURM_JOB_ID"]]
+    return subprocess.check_output(command, text=True).split()[0]
 
 
 def main() -> None:
@@ -34,8 +46,11 @@ def main() -> None:
     parser.add_argument("--memory", default="16GB", help="of each job (16GB)")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="as given to bigsubspace")
     options = parser.parse_args()
+    if "SLURM_JOB_ID" not in os.environ:
+        parser.error("this script is itself a Slurm job: submit it with sbatch")
 
     dask.config.update_defaults({"bigsubspace": {"worker-timeout": "2h"}})  # They may be queued.
+    dask.config.update_defaults({"jobqueue": {"slurm": {"walltime": time_limit()}}})
     with (
         SLURMCluster(
             cores=options.cores,

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.deploy.hosts import Host
+from tests.deploy.installations import docker_image
 from tests.failure.conftest import bucket, processes, s3_server, store
 from tests.failure.jobs import output_arrays, run_here
 
@@ -13,6 +14,12 @@ __all__ = ["bucket", "processes", "s3_server", "store"]
 def host(tmp_path):
     with Host(tmp_path) as private:
         yield private
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    """The programs of the Docker image."""
+    return docker_image(tmp_path_factory.mktemp("image"))
 
 
 @pytest.fixture(scope="session")

@@ -73,7 +73,10 @@ def test_the_role_allows_no_more_than_the_job_needs(action, resource):
     assert not allowed(resources(Bucket="b")["JobRole"], action, resource)
 
 
-def test_the_command_resumes_within_its_role(bucket, s3_server, processes, store, accuracies):
+def test_the_command_resumes_within_its_role(
+    bucket, s3_server, processes, image, store, accuracies
+):
+    processes.prefer(image)
     files, name = fsspec.filesystem("s3", use_listings_cache=False), bucket.removeprefix("s3://")
     files.put(str(store), f"{bucket}/images.zarr", recursive=True)
     stack = resources(Bucket=name, Workers=1)

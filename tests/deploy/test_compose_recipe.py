@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.deploy.hosts import DEPLOY, tool
+from tests.deploy.installations import docker_image
 from tests.failure.jobs import run_here
 from tests.failure.processes import wait_until
 
@@ -37,6 +38,8 @@ def test_only_the_notebook_is_published_and_only_on_loopback(services):
 
 
 def test_the_commands_as_written(services, host, tmp_path):
+    extra_packages = services["jupyter"]["build"]["args"]["EXTRA_PACKAGES"]
+    host.prefer(docker_image(tmp_path / "image", extra_packages))
     host.env["PATH"] += f":{Path(tool('weed')).parent}"
     host.serve_as(*services)
 

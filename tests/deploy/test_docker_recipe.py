@@ -14,6 +14,11 @@ def test_the_image_does_not_run_as_root():
     assert [value for step, value in STEPS if step == "USER"] == ["1000"]
 
 
+def test_the_tests_of_the_recipes_see_only_what_the_image_has(processes, image):
+    processes.start(image / "python", "-c", "import s3fs").finish()
+    assert "No module named" in processes.start(image / "python", "-c", "import moto").finish(1).err
+
+
 def test_what_is_copied_installs_the_command(processes, tmp_path):
     allowed = (DEPLOY / "docker/Dockerfile.dockerignore").read_text().split()
     (context := tmp_path / "context").mkdir()

@@ -62,7 +62,8 @@ def test_only_its_own_pods_can_reach_the_cluster():
     assert CLUSTER["scheduler"]["service"]["selector"].items() >= own.items()
 
 
-def test_the_commands_as_written(host, store, accuracies, tmp_path):
+def test_the_commands_as_written(host, image, store, accuracies, tmp_path):
+    host.prefer(image)
     name = JOB["metadata"]["name"]
     host.serve_as(f"{name}-scheduler")
     tool("openssl")

@@ -1,19 +1,32 @@
 """The Slurm recipe on a real one-node Slurm."""
 
 import os
+import subprocess
 
 import numpy as np
 
 from tests.conftest import require
 from tests.deploy.hosts import DEPLOY, LOOPBACK, listening, tls_ports, tool
+from tests.deploy.installations import as_documented
 from tests.failure.jobs import output_arrays
 from tests.failure.processes import wait_until
+
+
+def time_limits(slurm):
+    """Of each job in the queue, by its name."""
+    inside = ["nsenter", "--target", str(slurm.pid), "--net", "--uts", "--mount"]
+    command = [*inside, "squeue", "--noheader", "--format=%j %l"]
+    lines = subprocess.check_output(
+        command, env=os.environ | {"SLURM_CONF": "/run/slurm/slurm.conf"}, text=True
+    )
+    return dict(line.split() for line in lines.splitlines())
 
 
 def test_a_comparison_on_worker_jobs_over_tls(processes, store, accuracies, tmp_path):
     for name in ("slurmctld", "slurmd", "sbatch", "munged", "ip", "ss"):
         tool(name)
     require(os.geteuid() == 0, "needs root, to start Slurm")
+    processes.prefer(as_documented(tmp_path / "env", (DEPLOY / "slurm/job.py").read_text()))
     (folder := tmp_path / "my $(folder)").mkdir()
     resources = ["--jobs", 1, "--cores", 2, "--memory", "4GB"]
     command = ["compare", store, out := folder / "out; x", "--checkpoint", "checkpoint"]
@@ -25,6 +38,8 @@ def test_a_comparison_on_worker_jobs_over_tls(processes, store, accuracies, tmp_
         return slurm.poll() is not None
 
     wait_until(lambda: list(folder.glob("slurm-*.out")), slurm)
+    wait_until(lambda: len(time_limits(slurm)) == 2, slurm)
+    assert time_limits(slurm) == {"bigsubspace": "12:00:00", "dask-worker": "12:00:00"}
     wait_until(ended)
 
     logs = "".join(log.read_text() for log in sorted(folder.glob("slurm-*.out")))

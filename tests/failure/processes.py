@@ -101,6 +101,10 @@ class Processes:
         for process in self.started:
             process.end()
 
+    def prefer(self, programs):
+        """Look for commands in this folder first."""
+        self.env["PATH"] = f"{programs}{os.pathsep}{self.env['PATH']}"
+
     def start(self, *command, env=None, cwd=None):
         logs = self.folder / f"process-{len(self.started)}"
         process = Process(command, logs, env=self.env | (env or {}), cwd=cwd or self.folder)
