@@ -23,7 +23,8 @@ from bigsubspace.estimators.inputs import (
     count_labels,
     image_source,
 )
-from bigsubspace.estimators.predicting import Predicts, PredictsLogs
+from bigsubspace.estimators.predicting import PredictsLogs
+from bigsubspace.estimators.searching import Searches
 
 
 class Classifier(Estimator):
@@ -162,7 +163,7 @@ class GaussianML(PredictsLogs, Classifier):
         self._rule = GaussianRule(self.means_, self.whiteners_, self.priors_)
 
 
-class KNeighbors(Predicts, Classifier):
+class KNeighbors(Searches, Classifier):
     """Gives each image the commonest label among its nearest training images, found exactly.
 
     Of equally near images the one in the lower row counts, and of equal votes the first class.
@@ -178,6 +179,11 @@ class KNeighbors(Predicts, Classifier):
 
     def __init__(self, n_neighbors: int = 1) -> None:
         self.n_neighbors = n_neighbors
+
+    @property
+    def n_samples_fit_(self) -> int:
+        """The number of training rows."""
+        return len(self.train_)
 
     def _method(self, classes: np.ndarray) -> VotingMethod:
         return VotingMethod(len(classes), check_count("n_neighbors", self.n_neighbors))

@@ -151,6 +151,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         assert class_means is not None
         self.classes_, self.means_, self.components_ = classes, class_means, found.components
         self.shrinkage_, self.pca_components_ = found.shrinkage, found.pca_components
+        self._set_calibration(None)  # Which partial_fit voids too.
 
     def _prepare(self) -> None:
         super()._prepare()

@@ -80,3 +80,8 @@ def new_classifier(wanted: Any) -> Any:
             f"not {wanted!r}."
         )
     return clone(wanted)
+
+
+def inner_classifier(model: Any) -> Any:
+    """The classifier that a model wraps: its `classifier_` once it is fitted."""
+    return model.classifier_ if hasattr(model, "classifier_") else new_classifier(model.classifier)

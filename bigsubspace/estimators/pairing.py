@@ -7,30 +7,34 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from bigsubspace.core.pixels import as_features
 from bigsubspace.core.rules.fast_predict import FastPredictor
 from bigsubspace.core.rules.gaussian import GaussianRule
+from bigsubspace.core.statistics import Scatter
 from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.passes import Statistic, feature_statistics
 from bigsubspace.engine.data.shuffle import mixed_features
-from bigsubspace.engine.data.sources import is_lazy
+from bigsubspace.engine.data.sources import Source, is_lazy
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.estimators.base import Estimator, Function
 from bigsubspace.estimators.classifiers import is_own
-from bigsubspace.estimators.inputs import check_count, count_labels, image_source, like
-from bigsubspace.estimators.names import new_classifier, new_subspace
-from bigsubspace.estimators.predicting import Predicts
-from bigsubspace.estimators.sklearn_rules import ForeignRule, foreign_labels, method_of, own_labels
+from bigsubspace.estimators.inputs import check_count, count_labels, image_source
+from bigsubspace.estimators.names import inner_classifier, new_classifier, new_subspace
+from bigsubspace.estimators.searching import Searches, innermost_of
+from bigsubspace.estimators.sklearn_rules import (
+    ForeignRule,
+    distance_gauge,
+    foreign_labels,
+    method_of,
+)
 
 
-def _classifier_has(name: str) -> Any:
-    def check(model: "SubspaceClassifier") -> bool:
-        fitted = getattr(model, "classifier_", None)
-        return hasattr(new_classifier(model.classifier) if fitted is None else fitted, name)
-
-    return available_if(check)
+def _has_probabilities(model: "SubspaceClassifier") -> bool:
+    return model._calibration is not None or hasattr(inner_classifier(model), "predict_proba")
 
 
-class SubspaceClassifier(Predicts, Estimator):
+class SubspaceClassifier(Searches, Estimator):
     """Projects images into a subspace and classifies them there.
 
     Parameters
@@ -48,6 +52,9 @@ class SubspaceClassifier(Predicts, Estimator):
     subspace_, classifier_
         The two parts, fitted.
     classes_ : ndarray of shape (c,)
+    score_means_, score_whiteners_ : ndarray or None
+        Beside a classifier from elsewhere, what `novelty` measures from: the class means of the
+        scores, and the whitener of their pooled covariance unless that is singular.
 
     Examples
     --------
@@ -69,35 +76,26 @@ class SubspaceClassifier(Predicts, Estimator):
         subspace, classifier = new_subspace(self.subspace), new_classifier(self.classifier)
         pairings = subspace._fit_job(X, job, labels).pairings
         projection, k = subspace._projection, subspace.n_components_
+        gauge = None
         if is_own(classifier):
             classifier._keep_pairing(pairings[0], labels)
             classifier._note_images(None, image_source(np.zeros((1, k))))
         elif pairings:
             assert isinstance(pairings[0].rule, ForeignRule)
-            classifier = pairings[0].rule.fitted[k]
+            classifier, gauge = pairings[0].rule.fitted[k], pairings[0].rule.gauge
         else:
-            classifier = self._fit_out_of_core(classifier, job, labels, projection, k)
+            classifier, gauge = self._fit_out_of_core(classifier, job, labels, projection, k)
         self.subspace_, self.classifier_, self.classes_ = subspace, classifier, labels.classes
+        self.score_means_ = gauge.means if gauge else None
+        self.score_whiteners_ = gauge.whiteners if gauge else None
         self._note_images(X, job.table.images)
         self._prepare()
         return self
 
-    def predict(self, X: Any) -> Any:
-        """The label of each image. Lazy if `X` is."""
-        self._check_fitted()
-        if self._rule:
-            return super().predict(X)
-        found, own = self._foreign(X, "predict"), partial(own_labels, self.classes_)
-        labels = found.map_blocks(own, meta=self.classes_[:0]) if is_lazy(found) else own(found)
-        return like(X, labels)
-
-    @_classifier_has("predict_proba")
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, of shape (n, c). Lazy if `X` is."""
-        self._check_fitted()
-        if self._rule:
-            return super().predict_proba(X)
-        return like(X, self._foreign(X, "predict_proba"), ("class",), **{"class": self.classes_})
+        return super().predict_proba(X)
 
     def transform(self, X: Any) -> Any:
         """The scores of each image, of shape (n, k). Lazy if `X` is."""
@@ -119,7 +117,7 @@ class SubspaceClassifier(Predicts, Estimator):
 
     def _fit_out_of_core(
         self, classifier: Any, job: Job, labels: Labels, projection: Function, k: int
-    ) -> Any:
+    ) -> tuple[Any, GaussianRule]:
         from dask_ml.wrappers import Incremental
 
         epochs = check_count("epochs", self.epochs)
@@ -129,23 +127,24 @@ class SubspaceClassifier(Predicts, Estimator):
         trainer = Incremental(classifier, random_state=np.random.RandomState(job.seed))
         for _ in range(epochs):
             trainer.partial_fit(scores, targets, classes=classes)
-        return trainer.estimator_
+        table = Table.of(Source(scores))
+        table = Labels.count(table, Source(codes)).attach(table)
+        wanted = Statistic(partial(Scatter.empty, len(classes), k), None, range(k))
+        return trainer.estimator_, distance_gauge(*feature_statistics(table, as_features, [wanted]))
 
-    def _foreign(self, X: Any, method: str) -> Any:
-        scores = self._map("project", X, self._features(), (self.subspace_.n_components_,))
-        if not is_lazy(scores):
-            return getattr(self.classifier_, method)(scores)
-        from dask_ml.wrappers import ParallelPostFit
+    def _foreign_rule(self) -> ForeignRule:
+        means, gauge = getattr(self, "score_means_", None), None  # Version 0.1.0 saved none.
+        if means is not None and self.score_whiteners_ is not None:
+            gauge = GaussianRule(means, self.score_whiteners_, np.ones(len(means)))
+        fitted = {self.subspace_.n_components_: self.classifier_}
+        return ForeignRule(fitted, foreign_labels(self.classes_), gauge)
 
-        labels, probabilities = foreign_labels(self.classes_), np.empty((1, len(self.classes_)))
-        mapped = ParallelPostFit(
-            self.classifier_, predict_meta=labels[:1], predict_proba_meta=probabilities
-        )
-        return getattr(mapped, method)(scores)
+    def _innermost(self) -> Any:
+        return innermost_of(inner_classifier(self))
 
     def _prepare(self) -> None:
         self._typical = self.subspace_._typical
-        self._rule = self.classifier_._rule if is_own(self.classifier_) else None
+        self._rule = self.classifier_._rule if is_own(self.classifier_) else self._foreign_rule()
         is_gaussian = isinstance(self._rule, GaussianRule)
         self._screen = (
             FastPredictor(self.subspace_._projection, self._rule) if is_gaussian else None

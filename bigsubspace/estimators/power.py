@@ -8,11 +8,11 @@ from bigsubspace.core.rules.power import PowerMethod, PowerRule, PowerTransform
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.classifiers import Classifier, is_own
 from bigsubspace.estimators.inputs import image_source, like
-from bigsubspace.estimators.names import new_classifier
-from bigsubspace.estimators.predicting import Predicts
+from bigsubspace.estimators.names import inner_classifier, new_classifier
+from bigsubspace.estimators.searching import Searches, innermost_of
 
 
-class YeoJohnson(Predicts, Classifier):
+class YeoJohnson(Searches, Classifier):
     """Applies the Yeo-Johnson transform to each score, then classifies.
 
     The transform is part of the classifier, so `compare` fits it inside each fold. A score is
@@ -65,6 +65,9 @@ class YeoJohnson(Predicts, Classifier):
                 "For any other, use scikit-learn's make_pipeline(PowerTransformer(), classifier)."
             )
         return classifier
+
+    def _innermost(self) -> Any:
+        return innermost_of(inner_classifier(self))
 
     def _method(self, classes: np.ndarray) -> PowerMethod:
         return PowerMethod(self._inner()._method(classes), len(classes))

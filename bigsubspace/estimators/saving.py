@@ -22,12 +22,17 @@ SUMS = {"exact": ByteSums, "float": Scatter}
 
 def save(model: BaseEstimator, path: str | os.PathLike[str], force: bool) -> None:
     """Write a model. Nothing is written if any part of it would need pickle."""
-    save_tree(path, "model", _encode(model, model), force=force)
+    save_tree(path, "model", to_tree(model), force=force)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a model that was written by its `save` method. No code in the file is run."""
-    return _decode(load_tree(path, "model"))
+    return from_tree(load_tree(path, "model"))
+
+
+def to_tree(model: BaseEstimator) -> dict[str, Any]:
+    """An estimator, fitted or not, as plain values. Raises InputError if it would need pickle."""
+    return _encode(model, model)
 
 
 def _encode(node: Any, owner: Any) -> Any:
@@ -67,11 +72,12 @@ def _encode(node: Any, owner: Any) -> Any:
     )
 
 
-def _decode(node: Any) -> Any:
+def from_tree(node: Any) -> Any:
+    """What `to_tree` was given, or any part of it."""
     match node:
         case {"estimator": name, "state": state}:
             model = object.__new__(_class("bigsubspace", name))
-            vars(model).update(_decode({"mapping": state}))
+            vars(model).update(from_tree({"mapping": state}))
             if "sums" in node:
                 form, fields, model._sum_classes = node["sums"]
                 model._sums, model._is_incremental = SUMS[form](**fields), True
@@ -80,12 +86,12 @@ def _decode(node: Any) -> Any:
             return model
         case {"sklearn": (package, name), "state": state}:
             model = object.__new__(_class(package, name))
-            model.__setstate__(_decode({"mapping": state}))
+            model.__setstate__(from_tree({"mapping": state}))
             return model
         case {"mapping": items}:
-            return {key: _decode(value) for key, value in items.items()}
+            return {key: from_tree(value) for key, value in items.items()}
         case list() | tuple():
-            return type(node)(map(_decode, node))
+            return type(node)(map(from_tree, node))
     return node
 
 

@@ -36,12 +36,6 @@ def foreign_labels(classes: np.ndarray) -> np.ndarray:
     return np.arange(len(classes))
 
 
-def own_labels(classes: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """The way back from `foreign_labels`."""
-    foreign = foreign_labels(classes)
-    return predicted if foreign is classes else classes[_places(foreign, predicted)]
-
-
 def _places(foreign: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     if not (known := np.isin(predicted, foreign)).all():
         raise InputError(
@@ -61,18 +55,18 @@ class ForeignRule:
         The classifier for each number of dimensions.
     classes : ndarray of shape (c,)
         The labels, as `foreign_labels` gives them.
-    gauge : GaussianRule
+    gauge : GaussianRule or None
         Of the same training rows. It measures distances, which such a classifier does not.
     """
 
     fitted: dict[int, Any]
     classes: np.ndarray
-    gauge: GaussianRule
+    gauge: GaussianRule | None
     limit: Limit | None = None
 
     def leading(self, k: int) -> "ForeignRule":
         """The rule in its first k dimensions."""
-        return replace(self, fitted={k: self.fitted[k]}, gauge=self.gauge.leading(k))
+        return replace(self, fitted={k: self.fitted[k]}, gauge=self.gauge and self.gauge.leading(k))
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The class number of each row."""
@@ -99,6 +93,11 @@ class ForeignRule:
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """How far each row is from the nearest class mean."""
+        if self.gauge is None:
+            raise InputError(
+                "This model was saved by version 0.1.0, without the class means that calibration "
+                "needs. Fit it again."
+            )
         return self.gauge.distances(features)
 
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:

@@ -37,6 +37,16 @@ def load_tree(url: Url, kind: str) -> Any:
     return _decode(manifest.content["tree"], _read_arrays(location, manifest))
 
 
+def text_of_tree(tree: Any) -> str:
+    """What `save_tree` takes, as JSON with its arrays inside."""
+    return json.dumps(_encode(tree, "value", None))
+
+
+def tree_of_text(text: str) -> Any:
+    """What `text_of_tree` was given, with the same types."""
+    return _decode(json.loads(text), {})
+
+
 def save_arrays(url: Url, kind: str, dataset: "xr.Dataset", force: bool = False) -> None:
     """Save a Dataset that is in memory, so that plain xarray opens it too."""
     arrays = {str(name): storable(str(name), v.values) for name, v in dataset.variables.items()}

@@ -12,7 +12,12 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError
@@ -24,6 +29,9 @@ MODELS = [
     bs.SubspaceClassifier(bs.PCA(8), "qda"),
     bs.SubspaceClassifier(bs.PCA(8), "knn"),
     bs.SubspaceClassifier(bs.PCA(8), bs.YeoJohnson("linear")),
+    bs.SubspaceClassifier(bs.PCA(8), "logistic"),
+    bs.SubspaceClassifier(bs.PCA(8), "svm"),
+    bs.SubspaceClassifier(bs.PCA(8), GaussianNB()),
 ]
 
 
@@ -112,6 +120,49 @@ def test_one_neighbour_scores_each_class_by_its_nearest_image(parts):
     squares = cdist(others.reshape(-1, 64), X.reshape(-1, 64), "sqeuclidean")
     nearest = np.column_stack([squares[:, y == label].min(axis=1) for label in np.unique(y)])
     assert_allclose(bs.KNeighbors().fit(X, y).decision_function(others), nearest / -2, atol=1e-5)
+
+
+@pytest.mark.parametrize("classifier", [bs.KNeighbors(3), KNeighborsClassifier(3)])
+def test_neighbours_are_the_nearest_rows_in_the_subspace(parts, classifier):
+    X, y, others, _ = parts
+    model = bs.SubspaceClassifier(bs.PCA(6), classifier).fit(da.from_array(X, 70), y)
+    expected = cdist(model.transform(others), model.transform(X))
+    distances, rows = model.kneighbors(da.from_array(others, 90), 5)
+    assert_allclose(distances.compute(), np.sort(expected)[:, :5])
+    assert_array_equal(rows.compute(), expected.argsort()[:, :5])
+    assert_array_equal(model.kneighbors(others, return_distance=False), rows[:, :3])
+    with pytest.raises(InputError, match="fitted to 500 images"):
+        model.kneighbors(others, 501)
+
+
+def test_only_a_rule_of_neighbours_lists_them():
+    for has, classifier in [(True, "knn"), (False, "qda")]:
+        for wrapped in (classifier, bs.YeoJohnson(classifier)):
+            assert hasattr(bs.SubspaceClassifier("pca", wrapped), "kneighbors") == has
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        RandomForestClassifier(8, random_state=0),
+        SVC(decision_function_shape="ovo"),
+        SGDClassifier(random_state=0),
+    ],
+    ids=["zero probabilities", "no scores by class", "out of core"],
+)
+def test_any_classifier_is_calibrated_and_measures_as_the_linear_rule(parts, classifier):
+    X, y, held, truth = parts
+    model = bs.SubspaceClassifier(bs.PCA(8), classifier).fit(da.from_array(X, 100), y)
+    top = model.calibrate(held, truth).predict_top(held, 1).sel(rank=1)
+    assert_array_equal(top.label, model.classifier_.predict(model.transform(held)))
+    assert abs(top.confidence.mean() - (top.label == truth).mean()) < 0.07
+    linear = bs.SubspaceClassifier(bs.PCA(8), "linear").fit(X, y).calibrate(held, truth)
+    assert_allclose(model.known_distances_, linear.known_distances_, rtol=1e-6)
+
+
+def test_a_further_batch_voids_the_calibration(parts):
+    model = bs.LDA().partial_fit(*parts[:2]).calibrate(*parts[2:])
+    assert not hasattr(model.partial_fit(*parts[2:]), "temperature_")
 
 
 def test_a_top_few_of_many_classes_never_hold_every_score():

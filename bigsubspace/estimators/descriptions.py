@@ -1,0 +1,50 @@
+"""An unfitted estimator as text, for a result to keep, and the way back. No code in it is run."""
+
+import ast
+from contextlib import suppress
+
+from sklearn.base import BaseEstimator
+
+import bigsubspace
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.names import CLASSIFIERS
+from bigsubspace.estimators.saving import from_tree, to_tree
+from bigsubspace.storage.serialize import text_of_tree, tree_of_text
+
+
+def description_of(estimator: BaseEstimator) -> str | None:
+    """Its class and all its settings, or None if some part of it would need pickle."""
+    try:
+        return text_of_tree(to_tree(estimator))
+    except InputError:
+        return None
+
+
+def from_description(description: str) -> BaseEstimator:
+    """The estimator that `description_of` was given."""
+    return from_tree(tree_of_text(description))
+
+
+def from_repr(text: str) -> BaseEstimator | None:
+    """The estimator that prints as this, if it has a name or is made of ours and plain values.
+
+    Results of version 0.1.0 say no more of their estimators than that.
+    """
+    for make in CLASSIFIERS.values():
+        if repr(named := make()).split() == text.split():
+            return named
+    with suppress(SyntaxError, ValueError, TypeError):
+        found = _evaluated(ast.parse(text, mode="eval").body)
+        # A long setting is printed with "..." in place of its middle.
+        if isinstance(found, BaseEstimator) and "..." not in text:
+            return found
+    return None
+
+
+def _evaluated(node: ast.expr) -> object:
+    match node:
+        case ast.Call(ast.Name(name), [], keywords):
+            kind = getattr(bigsubspace, name, None)
+            if isinstance(kind, type) and issubclass(kind, BaseEstimator):
+                return kind(**{str(each.arg): _evaluated(each.value) for each in keywords})
+    return ast.literal_eval(node)

@@ -1,0 +1,63 @@
+"""The nearest training images, for the models that keep theirs."""
+
+from functools import partial
+from typing import Any
+
+from sklearn.utils.metaestimators import available_if
+
+from bigsubspace.core.answers.shortlists import neighbor_dtype, neighbor_records
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.inputs import check_count, like
+from bigsubspace.estimators.predicting import Predicts
+
+
+def innermost_of(classifier: Any) -> Any:
+    """The classifier that decides, where this one may only wrap it."""
+    return classifier._innermost() if isinstance(classifier, Searches) else classifier
+
+
+def _has_neighbors(model: "Searches") -> bool:
+    voters = model._innermost()
+    return voters is model or hasattr(voters, "kneighbors")
+
+
+class Searches(Predicts):
+    """A model that has `kneighbors` if its `_innermost` classifier is one of neighbours."""
+
+    def _innermost(self) -> Any:
+        """The classifier that decides: fitted, if this model is."""
+        return self
+
+    @available_if(_has_neighbors)
+    def kneighbors(
+        self, X: Any, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Each image's nearest training images, nearest first, as the classifier measures them.
+
+        Parameters
+        ----------
+        X : array of shape (n, p) or (n, height, width[, channel])
+        n_neighbors : int, optional
+            By default, as many as vote.
+        return_distance : bool
+            False gives the rows alone.
+
+        Returns
+        -------
+        distances, rows : arrays of shape (n, n_neighbors)
+            The rows count from 0 in the images given to `fit`. Lazy if `X` is.
+        """
+        self._check_fitted()
+        voters = self._innermost()
+        count = check_count(
+            "n_neighbors", voters.n_neighbors if n_neighbors is None else n_neighbors
+        )
+        if count > voters.n_samples_fit_:
+            raise InputError(
+                f"n_neighbors is {count:,}, but the model was fitted to {voters.n_samples_fit_:,} "
+                "images. Ask for no more than that."
+            )
+        functions = [*self._features(), partial(neighbor_records, self._rule.neighbors, count)]
+        found = self._map("search", X, functions, (), neighbor_dtype(count))
+        distances, rows = (like(X, found[name], ("neighbor",)) for name in ("distances", "rows"))
+        return (distances, rows) if return_distance else rows
