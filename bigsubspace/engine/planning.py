@@ -41,32 +41,47 @@ Cost = Callable[[Trainer], Need]
 
 @dataclass(frozen=True)
 class _Option:
+    """A way to do the job, with the need and the resources of the worker that it fills most."""
+
     trainer: Trainer
     need: Need
+    resources: Resources
 
-    def peaks(self, resources: Resources) -> tuple[int, int]:
+    @classmethod
+    def of(cls, trainer: Trainer, cost: Cost, resources: Resources | None = None) -> "_Option":
+        """Weighed for each kind of worker among `resources`, which by default are the job's."""
+        job, planned, options = trainer.job, trainer.job.table.resources, []
+        for kind in (resources or planned).kinds():
+            seen = trainer
+            if kind.threads != planned.threads:
+                table = replace(job.table, resources=planned.seen_by(kind.threads))
+                seen = replace(trainer, job=replace(job, table=table))
+            options.append(cls(trainer, cost(seen), kind))
+        return max(options, key=cls.load)
+
+    def peaks(self) -> tuple[int, int]:
         """The bytes of a worker and of the client."""
-        if resources.distributed:
+        if self.resources.distributed:
             return int(WORKER_BASE + self.need.worker), int(CLIENT_BASE + self.need.client)
         return (int(CLIENT_BASE + self.need.together),) * 2
 
-    def load(self, resources: Resources | None = None) -> float:
+    def load(self) -> float:
         """The larger share of an allowance that is needed."""
-        resources = resources or self.trainer.job.table.resources
-        worker, client = self.peaks(resources)
+        resources, (worker, client) = self.resources, self.peaks()
         most = max(worker / resources.worker_memory, client / resources.client_memory)
         return most / USABLE_SHARE
 
 
 def make_plan(job: Job, cost: Cost = Trainer.need) -> tuple[Plan, Trainer]:
     """The best way that fits, and its trainer. If none does, say what would."""
-    option, resources = _best_option(job, cost), job.table.resources
+    option = _best_option(job, cost)
     if active_checkpoint():  # The plan is the first run's, but it must fit this one.
-        resources = present_resources(local=job.table.images.in_memory)
-    if option.load(resources) > 1:
-        raise ResourceError(_refusal(option, cost, resources))
+        present = present_resources(local=job.table.images.in_memory)
+        option = _Option.of(option.trainer, cost, present)
+    if option.load() > 1:
+        raise ResourceError(_refusal(option, cost))
     trainer, need = _with_room_to_search(option.trainer, cost), option.need
-    worker, client = option.peaks(resources)
+    resources, (worker, client) = option.resources, option.peaks()
     seconds = need.seconds / resources.slots
     inner = [
         size
@@ -104,7 +119,7 @@ def _best_option(job: Job, cost: Cost) -> _Option:
     tried = []
     for route in _routes_by_preference(job, cost):
         for trainer in _trainers(job, route):
-            tried.append(_Option(trainer, cost(trainer)))
+            tried.append(_Option.of(trainer, cost))
             if tried[-1].load() <= 1:
                 return tried[-1]
     return min(tried, key=_Option.load)
@@ -159,13 +174,13 @@ def _with_room_to_search(trainer: Trainer, cost: Cost) -> Trainer:
     k = min(len(job.table), max(view.width for view in job.views))
     while True:
         roomy = replace(trainer, most_components=k)
-        if k <= 1 or _Option(roomy, cost(roomy)).load() <= 1:
+        if k <= 1 or _Option.of(roomy, cost).load() <= 1:
             return roomy
         k = int(k * 0.9)
 
 
-def _refusal(option: _Option, cost: Cost, resources: Resources) -> str:
-    job, (worker, client) = option.trainer.job, option.peaks(resources)
+def _refusal(option: _Option, cost: Cost) -> str:
+    job, resources, (worker, client) = option.trainer.job, option.resources, option.peaks()
     job = replace(job, table=replace(job.table, resources=resources))
     if resources.distributed and worker > USABLE_SHARE * resources.worker_memory:
         who, wanted, limit = "each worker", worker, resources.worker_memory
@@ -196,12 +211,8 @@ def _more_memory(job: Job, cost: Cost) -> str:
         option = _best_option(replace(job, table=job.table.on(enough)), cost)
         if option.load() <= 1:
             break
-        worker, client = (2**27 * ceil(x / USABLE_SHARE / 2**27) for x in option.peaks(enough))
-        enough = replace(
-            enough,
-            worker_memory=max(worker, enough.worker_memory),
-            client_memory=max(client, enough.client_memory),
-        )
+        worker, client = (2**27 * ceil(x / USABLE_SHARE / 2**27) for x in option.peaks())
+        enough = enough.with_at_least(worker, client)
     amounts = {"this process": (given.client_memory, enough.client_memory)}
     if given.distributed:
         amounts["each worker"] = given.worker_memory, enough.worker_memory

@@ -9,6 +9,7 @@ from distributed import wait
 from sklearn.decomposition import PCA
 
 import bigsubspace as bs
+from bigsubspace.errors import ClusterError
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,14 @@ def test_a_comparison_with_persisted_labels(client, images, digits):
 
     expected = bs.compare(images, labels, dimensions=[5], cv=2)
     np.testing.assert_array_equal(found.accuracy, expected.accuracy)
+
+
+def test_an_array_that_the_cluster_has_dropped(client, images):
+    held = persisted(images, 100)
+    client.cancel(held)
+
+    with pytest.raises(ClusterError, match="Make the array again"):
+        bs.PCA(3).fit(held)
 
 
 def test_a_lazy_result_keeps_its_persisted_input_alive(client, images):

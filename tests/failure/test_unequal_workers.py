@@ -1,5 +1,7 @@
 """Workers of different sizes, and annotations that choose among them."""
 
+from contextlib import suppress
+
 import dask
 import dask.array as da
 import pytest
@@ -35,7 +37,8 @@ def unequal(pair):
 
 
 def plan(pixels):
-    return bs.plan(bs.PCA(5, solver="covariance"), da.zeros((10**6, pixels), "uint8", chunks=1000))
+    images = da.zeros((50_000, pixels), "uint8", chunks=(2000, -1))
+    return bs.plan(bs.PCA(5, solver="covariance"), images)
 
 
 def test_a_job_that_each_worker_accepts_is_accepted_by_both(unequal):
@@ -47,6 +50,27 @@ def test_a_job_that_each_worker_accepts_is_accepted_by_both(unequal):
     assert present_resources().slots == 9
     with pytest.raises(ResourceError):
         plan(8000)
+
+
+@pytest.mark.parametrize(
+    "sizes", [[(1, 4 * 10**9), (8, 16 * 10**9)], [(2, 4 * 10**9), (16, 16 * 10**9), (2, 10**10)]]
+)
+def test_a_cluster_takes_just_the_jobs_that_each_of_its_workers_would(sizes, monkeypatch):
+    def fits(pixels, sizes):
+        resources = Resources.of_workers(sizes, client_memory=2**40)
+        monkeypatch.setattr(
+            "bigsubspace.engine.runtime.resources.present_resources", lambda local: resources
+        )
+        with suppress(ResourceError):
+            found = plan(pixels)
+            return found.worker_memory <= found.worker_allowance
+        return False
+
+    widths = range(2000, 7000, 500)
+    together = [fits(pixels, sizes) for pixels in widths]
+
+    assert together == [all(fits(pixels, [size]) for size in sizes) for pixels in widths]
+    assert set(together) == {True, False}
 
 
 @given(

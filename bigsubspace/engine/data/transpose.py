@@ -35,14 +35,14 @@ def transposed_bands(table: Table) -> list[Table]:
 def band_count(table: Table) -> int:
     """How many bands there are."""
     images, resources = table.images, table.resources
-    room = SHUFFLE_SHARE * resources.workers * resources.worker_memory
+    room = SHUFFLE_SHARE * resources.workers * resources.least_memory
     return 1 if images.in_memory else min(ceil(images.nbytes / room), images.width)
 
 
 def task_count(table: Table) -> int:
     """How many tasks share one band."""
     resources, size = table.resources, table.images.nbytes // band_count(table)
-    most = min(resources.partition_bytes, resources.worker_memory // (16 * resources.threads))
+    most = min(resources.partition_bytes, resources.thread_memory // 16)
     even = ceil(max(size / most, resources.partitions) / resources.slots) * resources.slots
     worthwhile = min(even, size // SMALLEST_PARTITION_BYTES)
     wanted = fewer_for(worthwhile, size, 8 * len(table) ** 2, resources.slots)

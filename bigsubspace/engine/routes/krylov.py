@@ -108,7 +108,7 @@ class KrylovRoute(PrincipalRoute):
         if self.job.folds or self.n_classes == 1:
             return []
         resources, p = self.job.table.resources, self.view.width
-        room = resources.worker_memory / (32 * resources.threads)
+        room = resources.thread_memory / 32
         width = ceil(p / ceil(8 * self.n_classes * p / room))
         return [slice(start, min(start + width, p)) for start in range(0, p, width)]
 

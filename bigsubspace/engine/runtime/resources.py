@@ -35,7 +35,7 @@ class Resources:
     partition_bytes, partitions : int
         The most bytes in a partition, and how many partitions are wanted at least.
     sizes : tuple of (int, int)
-        The threads and the bytes of each worker, where they are not all alike.
+        The threads and the bytes of each worker, unless the fields above say it all.
     """
 
     workers: int
@@ -63,7 +63,39 @@ class Resources:
     @property
     def slots(self) -> int:
         """How many tasks run at once."""
-        return sum(threads for threads, _ in self.sizes) or self.workers * self.threads
+        return sum(threads for threads, _ in self._each_worker)
+
+    @property
+    def thread_memory(self) -> int:
+        """The least bytes that any worker has for each of its threads. Tasks are sized by this."""
+        return min(memory // threads for threads, memory in self._each_worker)
+
+    @property
+    def least_memory(self) -> int:
+        """The bytes of the smallest worker."""
+        return min(memory for _, memory in self._each_worker)
+
+    def kinds(self) -> list["Resources"]:
+        """To check a plan with: for each number of threads, the smallest worker that has it."""
+        smallest = dict(sorted(self._each_worker, reverse=True))
+        return [replace(self.seen_by(threads), worker_memory=x) for threads, x in smallest.items()]
+
+    def seen_by(self, threads: int) -> "Resources":
+        """To count the need of a worker with so many threads. The job is still cut the same way."""
+        return replace(self, threads=threads, sizes=self._each_worker)
+
+    def with_at_least(self, worker_memory: int, client_memory: int) -> "Resources":
+        """These resources, with more memory for each process that has less than this."""
+        return replace(
+            self,
+            worker_memory=max(worker_memory, self.worker_memory),
+            client_memory=max(client_memory, self.client_memory),
+            sizes=tuple((threads, max(worker_memory, memory)) for threads, memory in self.sizes),
+        )
+
+    @property
+    def _each_worker(self) -> tuple[tuple[int, int], ...]:
+        return self.sizes or ((self.threads, self.worker_memory),) * self.workers
 
 
 def local_resources() -> Resources:

@@ -56,6 +56,11 @@ def run_graph(
                 "often pre-empted raise Dask's distributed.scheduler.allowed-failures."
             ) from error
         except (CancelledError, CommClosedError) as error:
+            if "lost dependencies" in str(error):
+                raise ClusterError(
+                    "The cluster no longer holds an array that was persisted or scattered: it was "
+                    "cancelled, or belongs to an earlier cluster. Make the array again."
+                ) from error
             raise scheduler_lost() from error
 
 
