@@ -1,4 +1,4 @@
-"""Predictions from rounded axes are those of float64, however near the tie."""
+"""Predictions from rough costs are those of float64, however near the tie."""
 
 import pickle
 from dataclasses import replace
@@ -10,8 +10,10 @@ from numpy.testing import assert_array_equal
 import bigsubspace as bs
 from bigsubspace.core.kernels.products import Rounded
 from bigsubspace.core.rules.fast_predict import FastPredictor
+from bigsubspace.core.rules.folded import FoldedRule
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianRule
-from bigsubspace.core.steps.view import Standardize, View
+from bigsubspace.core.rules.least_costs import IN_DOUBT
+from bigsubspace.core.steps.view import Standardize, Step, View
 from bigsubspace.core.subspaces.projection import Projection
 from tests import oracles
 from tests.oracles import blobs, flat
@@ -102,3 +104,66 @@ def test_use_does_not_change_what_a_checkpoint_is_keyed_by(in_integers):
     screen(images)
     assert in_integers
     assert pickle.dumps(screen) == before
+
+
+@pytest.fixture
+def folded(monkeypatch):
+    """Lists what each folded product answers."""
+    answers, rough = [], FoldedRule.predict_roughly
+
+    def watched(rule, rows):
+        answers.append(rough(rule, rows))
+        return answers[-1].copy()
+
+    monkeypatch.setattr(FoldedRule, "predict_roughly", watched)
+    return answers
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float16, np.float32, float, np.int64])
+@pytest.mark.parametrize("kind", ["lda", "standardized", "linear"])
+def test_many_classes_take_one_product_and_few_are_done_again(folded, dtype, kind):
+    images, labels = blobs(1800, 40, 100, dtype=dtype)
+    model = bs.LDA(standardize=kind == "standardized", priors=[0] + [1 / 99] * 99)
+    if kind == "linear":
+        model = bs.SubspaceClassifier(bs.PCA(35, whiten=True), RULES["linear"])
+    model.fit(images[:900], labels[:900])
+    assert_array_equal(model.predict(images), model.predict_proba(images).argmax(axis=1))
+    assert np.mean(np.concatenate(folded) == IN_DOUBT) < 0.02
+
+
+@pytest.mark.parametrize("width", [30, 5000])
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1, 0), (1, 1e4), (1e-22, 0), (1e-44, 0), (1e19, 0), (1e45, 0)]
+)
+def test_rows_nearer_to_a_border_than_float32_can_tell(folded, width, scale, offset):
+    rng = np.random.default_rng(0)
+    means, rows = rng.standard_normal((2, width)), rng.standard_normal((400, width))
+    normal = (means[1] - means[0]) / np.linalg.norm(means[1] - means[0])
+    across = rng.choice([-1, 1], 400) * np.logspace(-9, 0, 400)
+    rows += means.mean(axis=0) + np.outer(across - rows @ normal, normal)
+    axes = np.linalg.qr(means.T)[0].T
+    projection = Projection(np.full(width, offset), axes / scale)
+    rule = GaussianRule(means @ axes.T, NO_WHITENERS, np.ones(2))
+    assert_array_equal(FastPredictor(projection, rule)(scale * rows + offset), across > 0)
+    assert (folded[0][:50] == IN_DOUBT).all()
+    assert scale != 1 or folded[0][-1] != IN_DOUBT
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_each_image_goes_through_a_step_once(in_integers, dtype):
+    seen = []
+
+    class Negative(Step):
+        def __call__(self, images):
+            seen.append(len(images))
+            return (255 - images).astype(dtype)
+
+        def output_dtype(self, stored):
+            return np.dtype(dtype)
+
+    images = blobs(300, 20, 2)[0]
+    projection = Projection(np.full(20, 127.0), np.eye(2, 20), View((Negative(),), (20,)))
+    rule = GaussianRule(np.eye(2), NO_WHITENERS, np.ones(2))
+    assert (images[:, 0] == images[:, 1]).any()  # These tie, and are done again.
+    assert_array_equal(FastPredictor(projection, rule)(images), images[:, 1] < images[:, 0])
+    assert (seen, bool(in_integers)) == ([300], dtype is np.uint8)

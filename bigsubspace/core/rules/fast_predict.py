@@ -1,8 +1,9 @@
-"""A Gaussian rule's predictions for 8-bit images, from rough scores wherever those decide it.
+"""A Gaussian rule's predictions for images, from rough costs wherever those decide them.
 
-The axes are rounded to 16 bits, which lets the integer kernel project. A bound on what that can
-change leaves a few images in doubt, and they are done again in float64. So the labels are those of
-the rule itself, whichever way they were reached.
+There are two rough ways. For 8-bit rows the axes are rounded to 16 bits, which lets the integer
+kernel project. For rows of any type, a linear rule and the projection fold into one float32
+product. A bound on what either can change leaves a few images in doubt, and they are done again in
+float64. So the labels are those of the rule itself, whichever way they were reached.
 """
 
 from dataclasses import dataclass, replace
@@ -12,13 +13,17 @@ import numpy as np
 
 from bigsubspace.core.kernels.products import BYTE_CENTRE, Kernel, Rounded, weighted_kernel
 from bigsubspace.core.pixels import reciprocal, sums_of_squares
-from bigsubspace.core.rules.gaussian import IN_DOUBT, GaussianRule
+from bigsubspace.core.rules.folded import FoldedRule
+from bigsubspace.core.rules.gaussian import GaussianRule
+from bigsubspace.core.rules.least_costs import IN_DOUBT
 from bigsubspace.core.subspaces.projection import Projection
 
-# With fewer images than this, packing them for the kernel costs more than it saves.
+# With fewer images than this, preparing either way costs more than it saves.
 FEWEST_ROWS = 32
 # This share of a unit of the rounded axes is more than float64 loses on either way.
 FLOAT64_SLACK = 1e-3
+# In float32 multiply-adds, each way's time to take in one pixel, and to multiply it by one weight.
+INTEGER_TIMES, FLOAT32_TIMES, FLOAT64_TIMES = (5, 0.5), (20, 1), (40, 2)
 
 
 @dataclass(frozen=True)
@@ -32,19 +37,31 @@ class FastPredictor:
         return type(self), (self.projection, self.rule)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        suits = (
-            pixels.dtype == np.uint8
-            and not self.projection.view.preparation
-            and len(pixels) >= FEWEST_ROWS
-        )
-        kernel = weighted_kernel(2 * len(pixels) * self.projection.axes.size) if suits else None
-        if kernel is None:
-            return self.rule.predict(self.projection(pixels))
+        rows = self.projection.view.prepared(pixels)
         with np.errstate(all="ignore"):
-            best = self._single.predict_roughly(self._scores(kernel, pixels), self._errors)
+            best = self._roughly(rows) if len(rows) >= FEWEST_ROWS else None
+        if best is None:
+            return self.rule.predict(self._exact(rows))
         doubtful = best == IN_DOUBT
-        best[doubtful] = self.rule.predict(self.projection(pixels[doubtful]))
+        best[doubtful] = self.rule.predict(self._exact(rows[doubtful]))
         return best
+
+    def _roughly(self, rows: np.ndarray) -> np.ndarray | None:
+        """Class numbers and `IN_DOUBT` by the quickest rough way, unless float64 is quicker."""
+        in_integers = rows.dtype == np.uint8 and not self._folding_beats(INTEGER_TIMES)
+        if in_integers and (kernel := weighted_kernel(2 * len(rows) * self.projection.axes.size)):
+            return self._single.predict_roughly(self._scores(kernel, rows), self._errors)
+        if self._folding_beats(FLOAT64_TIMES):
+            view = self._exact.view
+            return self._folded.predict_roughly(view.rows(rows) if view.standardizes else rows)
+        return None
+
+    def _folding_beats(self, times: tuple[float, float]) -> bool:
+        """Whether one product is quicker than a projection in these times and then the rule."""
+        (c, k), p = self.rule.means.shape, len(self.projection.mean)
+        folded = p * (FLOAT32_TIMES[0] + c * FLOAT32_TIMES[1])
+        in_turn = p * (times[0] + k * times[1]) + c * k * FLOAT64_TIMES[1]
+        return not self.rule.is_quadratic and folded < in_turn
 
     def _scores(self, kernel: Kernel, pixels: np.ndarray) -> np.ndarray:
         """The projection, in which only the product with the pixels is by the rounded axes."""
@@ -60,6 +77,16 @@ class FastPredictor:
         return scores.T
 
     @cached_property
+    def _exact(self) -> Projection:
+        """The projection of prepared rows, so that no image goes through a step twice."""
+        view = self.projection.view.remainder
+        return replace(self.projection, view=view)
+
+    @cached_property
+    def _folded(self) -> FoldedRule:
+        return FoldedRule.of(self.rule, self.projection)
+
+    @cached_property
     def _axes(self) -> Rounded:
         return Rounded.of(self.projection.axes)
 
@@ -70,7 +97,7 @@ class FastPredictor:
     @cached_property
     def _of_grey(self) -> np.ndarray:
         """The exact scores of the image that the kernel takes for zero."""
-        return self.projection(np.full((1, len(self.projection.mean)), BYTE_CENTRE, np.uint8))
+        return self._exact(np.full((1, len(self.projection.mean)), BYTE_CENTRE, np.uint8))
 
     @cached_property
     def _single(self) -> GaussianRule:
@@ -86,7 +113,6 @@ class FastPredictor:
         traces = spreads.trace(axis1=1, axis2=2)
         powers = np.linalg.matrix_power(spreads * reciprocal(traces)[:, None, None], 4)
         largest = traces * np.linalg.norm(powers, axis=(1, 2)) ** (1 / 4)
-        farthest_pixel = (
-            1 if self.projection.view.standardizes else BYTE_CENTRE
-        )  # As a root mean square.
+        # As a root mean square over the pixels.
+        farthest_pixel = 1 if self.projection.view.standardizes else BYTE_CENTRE
         return np.sqrt(largest * lost.shape[1]) * farthest_pixel

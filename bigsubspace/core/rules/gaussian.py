@@ -12,16 +12,19 @@ import numpy as np
 from bigsubspace.core.kernels.products import KERNEL_COST, Kernel, linear_kernel, quadratic_kernel
 from bigsubspace.core.pixels import reciprocal, tiles
 from bigsubspace.core.rules.covariances import blended_whiteners, regularized_whiteners
+from bigsubspace.core.rules.least_costs import (
+    IN_DOUBT,
+    MANY_CLASSES,
+    clear_winners,
+    least_by_k,
+    nested_count,
+    running_sums,
+)
 from bigsubspace.core.rules.protocol import Limit, Verdicts
 from bigsubspace.core.statistics import ClassScatters, Means, Scatter
 
-# With fewer classes than this, the rows make the longer axis for NumPy to run along.
-MANY_CLASSES = 64
-# To judge a linear rule at one k by a product takes as long as so many steps of running sums.
-PRODUCT_STEPS = 6
 # So many rows x classes x k repay a compiled loop, and it is given up to so many rows x k at once.
 KERNEL_DEVIATIONS, KERNEL_FEATURES = 2**22, 2**17
-IN_DOUBT = -1
 NO_WHITENERS = np.empty((0, 0, 0))
 
 
@@ -127,13 +130,13 @@ class GaussianRule:
         predicted = np.empty((len(dimensions), len(features)), np.intp)
         excess = np.empty(predicted.shape)
         inputs = self._inputs(features[:, : dimensions[-1]])
-        near = len(dimensions) if self.is_quadratic else _nested_count(dimensions)
+        near = len(dimensions) if self.is_quadratic else nested_count(dimensions)
         if near:
             predicted[:near], excess[:near] = self._judge_nested(inputs, truth, dimensions[:near])
         for at, k in enumerate(dimensions[near:], start=near):
             for tile in self._tiles(len(features)):
                 costs = self._linear_costs(inputs[tile, :k]).T[None]
-                predicted[at, tile], excess[at, tile] = _least(costs, truth[tile])
+                predicted[at, tile], excess[at, tile] = least_by_k(costs, truth[tile])
         return predicted, excess / 2
 
     def _judge_nested(
@@ -150,11 +153,11 @@ class GaussianRule:
             return predicted, excess
         for tile in self._deviation_tiles(len(inputs), k):
             z = self._deviations(inputs[tile, :k])
-            costs = _running_sums(np.square(z, out=z))
+            costs = running_sums(np.square(z, out=z))
             if len(dimensions) < k:
                 costs = costs[dimensions - 1]
             costs += self._constants[dimensions - 1, :, None]
-            predicted[:, tile], excess[:, tile] = _least(costs, truth[tile])
+            predicted[:, tile], excess[:, tile] = least_by_k(costs, truth[tile])
         return predicted, excess
 
     def _kernel(self, rows: int, k: int) -> Kernel | None:
@@ -273,44 +276,6 @@ class GaussianRule:
                 axis=0
             )
         return constants
-
-
-def clear_winners(costs: np.ndarray, margins: np.ndarray) -> np.ndarray:
-    """Where each row's least cost is, or `IN_DOUBT` if the next is within its margin.
-
-    The costs are overwritten.
-    """
-    rows, best = np.arange(len(costs)), costs.argmin(axis=1)
-    least, costs[rows, best] = costs[rows, best], np.inf
-    # `argmin` is quicker than `min` along short rows.
-    return np.where(costs[rows, costs.argmin(axis=1)] - least > margins, best, IN_DOUBT)
-
-
-def _running_sums(terms: np.ndarray) -> np.ndarray:
-    """Cumulative sums along the first axis, in place. On large slices a loop beats `cumsum`."""
-    if terms[0].size < 512:
-        return np.cumsum(terms, axis=0, out=terms)
-    for previous, current in zip(terms, terms[1:], strict=False):  # noqa: RUF007
-        current += previous
-    return terms
-
-
-def _nested_count(dimensions: np.ndarray) -> int:
-    """How many of a linear rule's dimensions to reach by running sums. The rest take products."""
-    products = np.arange(len(dimensions), -1, -1)
-    return int(np.argmin(np.append(0, dimensions) + PRODUCT_STEPS * products))
-
-
-def _least(costs: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For costs by k, class and row: the first class of least cost, and the truth's excess."""
-    count, c, rows = costs.shape
-    own = costs[:, truth, np.arange(rows)]
-    if c >= min(MANY_CLASSES, rows):
-        best = costs.argmin(axis=1)
-        return best, own - costs[np.arange(count)[:, None], best, np.arange(rows)]
-    # `argmin` would make a call for every few numbers; these operations run along the rows.
-    least, countdown = costs.min(axis=1), np.arange(c, 0, -1, dtype=np.uint8)[:, None]
-    return c - ((costs == least[:, None]) * countdown).max(axis=1), own - least
 
 
 @dataclass(frozen=True)
