@@ -9,7 +9,7 @@ import numpy as np
 from bigsubspace.core.kernels.products import BYTE_CENTRE, add_cross_product
 from bigsubspace.core.linalg.eigen import STRIP_ROWS, mirror_lower
 from bigsubspace.core.pixels import reciprocal
-from bigsubspace.core.statistics import Scatter, class_sums
+from bigsubspace.core.statistics import Scatter, add_byte_sums
 from bigsubspace.errors import InputError
 
 
@@ -39,7 +39,7 @@ class ByteSums:
     def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
         """Take in 8-bit rows and their class numbers."""
         self.counts += np.bincount(codes, minlength=len(self.counts))
-        self.sums += class_sums(rows, codes, len(self.counts))
+        add_byte_sums(self.sums, rows, codes)
         add_cross_product(self.cross, rows)
 
     def __add__(self, other: Self) -> Self:

@@ -16,11 +16,7 @@ FEW_CLASSES = 16
 
 
 def class_sums(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
-    """The sum of the rows of each class, in the precision of the rows; exact for bytes."""
-    if rows.dtype == np.uint8:
-        sums = np.zeros((n_classes, rows.shape[1]))
-        add_byte_sums(sums, rows, codes)
-        return sums
+    """The sum of the floating-point rows of each class, in their own precision."""
     if n_classes <= FEW_CLASSES:
         return (codes == np.arange(n_classes)[:, None]).astype(rows.dtype) @ rows
     ones, starts = np.ones(len(rows), rows.dtype), np.arange(len(rows) + 1)

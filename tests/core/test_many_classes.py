@@ -11,7 +11,8 @@ from bigsubspace.core.kernels import class_kernel
 from bigsubspace.core.kernels.vector_code import has_feature
 from bigsubspace.core.rules import gaussian
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
-from bigsubspace.core.statistics import ClassScatters, Scatter, class_sums
+from bigsubspace.core.rules.least_costs import nested_count
+from bigsubspace.core.statistics import ClassScatters, Scatter, add_byte_sums
 from tests import oracles
 
 COVARIANCES = {"centroid": "identity", "linear": "pooled", "qda": "class"}
@@ -76,9 +77,9 @@ def test_ties_go_to_the_first_class_that_can_occur(any_way, whiteners):
 
 
 def test_a_far_dimension_takes_one_product():
-    assert gaussian._nested_count(np.array([*range(1, 51), 899])) == 50
-    assert gaussian._nested_count(np.array([1, 2, 3, 100, 200])) == 3
-    assert gaussian._nested_count(np.array([50])) == 0
+    assert nested_count(np.array([*range(1, 51), 899])) == 50
+    assert nested_count(np.array([1, 2, 3, 100, 200])) == 3
+    assert nested_count(np.array([50])) == 0
 
 
 @pytest.mark.parametrize("compiles", [True, False])
@@ -124,9 +125,10 @@ def test_sums_of_bytes_are_exact_in_classes_of_any_size():
     rng = np.random.default_rng(0)
     codes = rng.permutation(np.append(rng.integers(3, 900, 2000), [0, 2] * 600))
     rows = rng.integers(250, 256, (len(codes), 7), np.uint8)
-    expected = np.zeros((1000, 7))
+    found, expected = np.ones((2, 1000, 7))
     np.add.at(expected, codes, rows)
-    assert_array_equal(class_sums(rows, codes, 1000), expected)
+    add_byte_sums(found, rows, codes)
+    assert_array_equal(found, expected)
 
 
 def test_the_class_that_is_singular_soonest_is_named():
