@@ -14,7 +14,7 @@ from bigsubspace.errors import escape_controls
 Command = Callable[..., None]
 
 SUBSPACES = ("pca", "lda")
-CLASSIFIERS = ("centroid", "knn", "qda", "linear", "logistic", "svm")
+CLASSIFIERS = ("centroid", "knn", "qda", "rda", "linear", "logistic", "svm")
 # From so many bytes of pixels or files, worker processes repay the seconds that they take to start.
 LARGE_BYTES, MANY_FILES = 2**32, 20_000
 

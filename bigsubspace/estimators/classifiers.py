@@ -6,9 +6,10 @@ from typing import Any, Self, TypeGuard
 import numpy as np
 
 from bigsubspace.core.pixels import as_features
+from bigsubspace.core.rules.cosine import CosineMethod, CosineRule
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
 from bigsubspace.core.rules.protocol import RuleMethod
-from bigsubspace.core.rules.voting import VotingMethod, VotingRule
+from bigsubspace.core.rules.voting import INDEXES, VotingMethod, VotingRule
 from bigsubspace.engine.data.labels import Labels
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
@@ -94,21 +95,38 @@ class NearestCentroid(PredictsLogs, Classifier):
 
     Its probabilities are those of equally likely classes with unit variance.
 
+    Parameters
+    ----------
+    metric : {"euclidean", "cosine"}
+        "cosine" takes the mean at the least angle, whatever the lengths. Its probabilities are
+        those of the image and the means at length 1.
+
     Attributes
     ----------
     classes_ : ndarray of shape (c,)
     centroids_ : ndarray of shape (c, p)
+    metric_ : str
     """
 
-    def _method(self, classes: np.ndarray) -> GaussianMethod:
+    def __init__(self, *, metric: str = "euclidean") -> None:
+        self.metric = metric
+
+    def _method(self, classes: np.ndarray) -> RuleMethod:
+        check_choice("metric", self.metric, INDEXES)
+        if self.metric == "cosine":
+            return CosineMethod()
         return GaussianMethod("identity", np.ones(len(classes)))
 
-    def _keep(self, rule: GaussianRule) -> None:
-        self.centroids_ = rule.means
+    def _keep(self, rule: GaussianRule | CosineRule) -> None:
+        self.centroids_, self.metric_ = rule.means, self.metric
 
     def _prepare(self) -> None:
-        self._typical = self.centroids_
-        self._rule = GaussianRule(self.centroids_, NO_WHITENERS, np.ones(len(self.centroids_)))
+        everyone = np.ones(len(self.centroids_))
+        if self.metric_ == "cosine":
+            self._typical, self._rule = None, CosineRule(self.centroids_, everyone > 0)
+        else:
+            self._typical = self.centroids_
+            self._rule = GaussianRule(self.centroids_, NO_WHITENERS, everyone)
 
 
 class GaussianML(PredictsLogs, Classifier):
@@ -120,8 +138,11 @@ class GaussianML(PredictsLogs, Classifier):
         One for each class, with divisor n_i - 1 (QDA), or one for all, with divisor n - c.
     priors : list, dict by label, "equal" or None
         None takes the training frequencies. They move only the constant term.
-    shrinkage : float
-        How far each class covariance is blended toward the pooled one.
+    shrinkage : float or "auto"
+        How far each class covariance is blended toward the pooled one. "auto" estimates that from
+        each class's size and from how much the classes differ, and adds a ridge to the pooled
+        covariance. It works for classes of any size in any number of dimensions, and presumes
+        features on one scale, as pixels are. By name, it is "rda".
 
     Attributes
     ----------
@@ -132,12 +153,12 @@ class GaussianML(PredictsLogs, Classifier):
     """
 
     _remedy = (
-        "Use fewer dimensions or, where one class is the cause, set its shrinkage "
-        "(--qda-shrinkage) above 0."
+        'Use fewer dimensions, or shrinkage="auto" (--classifier rda), which works for classes of '
+        "any size."
     )
 
     def __init__(
-        self, covariance: str = "class", *, priors: Any = None, shrinkage: float = 0.0
+        self, covariance: str = "class", *, priors: Any = None, shrinkage: float | str = 0.0
     ) -> None:
         self.covariance = covariance
         self.priors = priors
@@ -152,7 +173,8 @@ class GaussianML(PredictsLogs, Classifier):
 
     def _method(self, classes: np.ndarray) -> GaussianMethod:
         check_choice("covariance", self.covariance, ("class", "pooled"))
-        shrinkage = check_fraction("shrinkage", self.shrinkage)
+        r = self.shrinkage
+        shrinkage = None if r == "auto" else check_fraction("shrinkage, unless 'auto',", r)
         return GaussianMethod(self.covariance, class_priors(self.priors, classes), shrinkage)
 
     def _keep(self, rule: GaussianRule) -> None:
@@ -168,17 +190,26 @@ class KNeighbors(Searches, Classifier):
 
     Of equally near images the one in the lower row counts, and of equal votes the first class.
 
+    Parameters
+    ----------
+    n_neighbors : int
+        How many training images vote.
+    metric : {"euclidean", "cosine"}
+        "cosine" takes those at the least angles, whatever the lengths.
+
     Attributes
     ----------
     classes_ : ndarray of shape (c,)
     train_, train_classes_ : ndarray of shape (n, p) and (n,)
         The training rows, and the place of each one's label in `classes_`.
+    n_neighbors_, metric_
     """
 
     _as_features = staticmethod(np.array)
 
-    def __init__(self, n_neighbors: int = 1) -> None:
+    def __init__(self, n_neighbors: int = 1, *, metric: str = "euclidean") -> None:
         self.n_neighbors = n_neighbors
+        self.metric = metric
 
     @property
     def n_samples_fit_(self) -> int:
@@ -186,17 +217,18 @@ class KNeighbors(Searches, Classifier):
         return len(self.train_)
 
     def _method(self, classes: np.ndarray) -> VotingMethod:
-        return VotingMethod(len(classes), check_count("n_neighbors", self.n_neighbors))
+        check_choice("metric", self.metric, INDEXES)
+        return VotingMethod(len(classes), check_count("n_neighbors", self.n_neighbors), self.metric)
 
     def _method_for_pixels(self, classes: np.ndarray) -> VotingMethod:
         return replace(self._method(classes), of_scores=False)
 
     def _keep(self, rule: VotingRule) -> None:
         self.train_, self.train_classes_ = rule.train, rule.codes
-        self.n_neighbors_ = rule.n_neighbors
+        self.n_neighbors_, self.metric_ = rule.n_neighbors, rule.metric
 
     def _prepare(self) -> None:
-        self._typical = self.train_
+        self._typical = None if self.metric_ == "cosine" else self.train_
         self._rule = VotingRule(
-            self.train_, self.train_classes_, len(self.classes_), self.n_neighbors_
+            self.train_, self.train_classes_, len(self.classes_), self.n_neighbors_, self.metric_
         )

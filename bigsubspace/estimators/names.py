@@ -41,6 +41,7 @@ CLASSIFIERS: dict[str, Callable[[], Any]] = {
     "centroid": NearestCentroid,
     "knn": KNeighbors,
     "qda": GaussianML,
+    "rda": partial(GaussianML, shrinkage="auto"),
     "linear": partial(GaussianML, "pooled"),
     "logistic": _logistic,
     "svm": _svm,

@@ -18,6 +18,11 @@ from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.serialize import load_tree, save_tree
 
 SUMS = {"exact": ByteSums, "float": Scatter}
+# The parameters that models of 0.1.0 lack, each with the value under which they were fitted.
+ADDED_PARAMETERS: dict[str, dict[str, object]] = {
+    "KNeighbors": {"metric": "euclidean"},
+    "NearestCentroid": {"metric": "euclidean"},
+}
 
 
 def save(model: BaseEstimator, path: str | os.PathLike[str], force: bool) -> None:
@@ -78,6 +83,7 @@ def from_tree(node: Any) -> Any:
         case {"estimator": name, "state": state}:
             model = object.__new__(_class("bigsubspace", name))
             vars(model).update(from_tree({"mapping": state}))
+            _add_parameters(model)
             if "sums" in node:
                 form, fields, model._sum_classes = node["sums"]
                 model._sums, model._is_incremental = SUMS[form](**fields), True
@@ -93,6 +99,14 @@ def from_tree(node: Any) -> Any:
         case list() | tuple():
             return type(node)(map(from_tree, node))
     return node
+
+
+def _add_parameters(model: BaseEstimator) -> None:
+    """Give an older model its `ADDED_PARAMETERS`, and if it is fitted their fitted copies."""
+    for name, value in ADDED_PARAMETERS.get(type(model).__name__, {}).items():
+        vars(model).setdefault(name, value)
+        if model.__sklearn_is_fitted__():
+            vars(model).setdefault(f"{name}_", value)
 
 
 def _class(package: str, name: str) -> Any:

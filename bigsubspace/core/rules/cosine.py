@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 from bigsubspace.core.pixels import tiles
 from bigsubspace.core.rules.gaussian import GaussianMethod
 from bigsubspace.core.rules.neighbors import NeighborIndex
-from bigsubspace.core.rules.protocol import Limit, Verdicts
+from bigsubspace.core.rules.protocol import Rule, RuleMethod, Verdicts
 from bigsubspace.core.statistics import Means
 
 
@@ -28,7 +28,7 @@ def directions(rows: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class CosineRule:
+class CosineRule(Rule):
     """Picks the class whose mean makes the least angle with a row, and the first of equals.
 
     Attributes
@@ -40,11 +40,10 @@ class CosineRule:
 
     means: np.ndarray
     present: np.ndarray
-    limit: Limit | None = None
 
     def __reduce__(self) -> tuple[type, tuple]:
         # Without what is cached, which would change the key of a checkpoint.
-        return type(self), (self.means, self.present, self.limit)
+        return type(self), (self.means, self.present)
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The class number of each row."""
@@ -57,17 +56,15 @@ class CosineRule:
         """Those of unit variance about each mean's direction, of shape (rows, c)."""
         return log_softmax(self.log_scores(features), axis=1)
 
-    def posteriors(self, features: np.ndarray) -> np.ndarray:
-        """Each class's posterior probability, of shape (rows, c)."""
-        return np.exp(self.log_posteriors(features))
-
     def leading(self, k: int) -> "CosineRule":
         """The rule in its first k dimensions."""
         return replace(self, means=self.means[:, :k])
 
     def log_scores(self, features: np.ndarray) -> np.ndarray:
         """The cosine of each row with each class mean, of shape (rows, c)."""
-        return self._cosines(features, self._directions)
+        cosines = directions(features) @ self._directions.T
+        cosines[:, ~self.present] = -np.inf
+        return cosines
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """The cosine distance of each row from the nearest class mean."""
@@ -76,24 +73,13 @@ class CosineRule:
 
     def judge(self, features: np.ndarray, truth: np.ndarray, dimensions: np.ndarray) -> Verdicts:
         """Classify in each number of dimensions. Confidence is log odds against the true class."""
-        predicted = np.empty((len(dimensions), len(features)), np.intp)
-        confidence = np.empty(predicted.shape)
-        for at, k in enumerate(dimensions):
-            centres = directions(self.means[:, :k])
-            for tile in self._tiles(len(features)):
-                cosines = self._cosines(features[tile, :k], centres)
-                rows, best = np.arange(len(cosines)), cosines.argmax(axis=1)
-                predicted[at, tile] = best
-                confidence[at, tile] = cosines[rows, best] - cosines[rows, truth[tile]]
+        judge, parts = super().judge, self._tiles(len(features))
+        verdicts = [judge(features[tile], truth[tile], dimensions) for tile in parts]
+        predicted, confidence = map(np.hstack, zip(*verdicts, strict=True))
         return predicted, confidence
 
-    def _cosines(self, features: np.ndarray, centres: np.ndarray) -> np.ndarray:
-        cosines = directions(features) @ centres.T
-        cosines[:, ~self.present] = -np.inf
-        return cosines
-
     def _tiles(self, rows: int) -> list[slice]:
-        return tiles(rows, sum(self.means.shape), at_least=128)
+        return tiles(rows, sum(self.means.shape), at_least=512)
 
     @cached_property
     def _directions(self) -> np.ndarray:
@@ -101,12 +87,10 @@ class CosineRule:
 
 
 @dataclass(frozen=True)
-class CosineMethod:
+class CosineMethod(RuleMethod):
     """How to fit a `CosineRule`: from the class means, as the Euclidean rule is."""
 
-    def usable(self, counts: np.ndarray, k: int) -> Limit | None:
-        """Any class sizes will do."""
-        return None
+    is_linear = True
 
     def statistics(self, n_classes: int, k: int) -> Means:
         """An empty accumulator of what `fit` needs."""
