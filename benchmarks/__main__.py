@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benchmarks import classifying, fitting, harness, ingesting, starting  # noqa: F401  (they add the jobs)
+from benchmarks import classifying, fitting, harness, ingesting, many_classes, starting  # noqa: F401  (they add the jobs)
 
 
 def main():
