@@ -8,6 +8,7 @@ from bigsubspace.engine.jobs import DEFAULT_TOL
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.classifiers import Classifier
 from bigsubspace.estimators.predicting import Predicts
+from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 
 
@@ -19,7 +20,7 @@ class LinearSubspace(SubspaceEstimator):
     Parameters
     ----------
     method : SubspaceMethod
-    standardize, solver, tol, random_state
+    preprocess, standardize, solver, tol, random_state
         As for `PCA`.
 
     Attributes
@@ -32,12 +33,14 @@ class LinearSubspace(SubspaceEstimator):
         self,
         method: SubspaceMethod,
         *,
+        preprocess: Preprocess = None,
         standardize: bool = False,
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
         random_state: Seed = 0,
     ) -> None:
         self.method = method
+        self.preprocess = preprocess
         self.standardize = standardize
         self.solver = solver
         self.tol = tol

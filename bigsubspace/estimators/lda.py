@@ -14,6 +14,7 @@ from bigsubspace.errors import InputError, TooFewImagesError
 from bigsubspace.estimators.base import Function
 from bigsubspace.estimators.inputs import check_count, check_fraction, class_priors
 from bigsubspace.estimators.predicting import PredictsLogs
+from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 
 
@@ -34,7 +35,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         Krylov route and for data too large for it, where it is up to 500. Memory has no say.
     priors : list, dict by label, "equal" or None
         For prediction alone. None takes the training frequencies.
-    standardize, solver, tol, random_state
+    preprocess, standardize, solver, tol, random_state
         As for `PCA`.
 
     Attributes
@@ -61,6 +62,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         shrinkage: float | str = "auto",
         pca_components: int | None = None,
         priors: Any = None,
+        preprocess: Preprocess = None,
         standardize: bool = False,
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
@@ -70,6 +72,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         self.shrinkage = shrinkage
         self.pca_components = pca_components
         self.priors = priors
+        self.preprocess = preprocess
         self.standardize = standardize
         self.solver = solver
         self.tol = tol

@@ -143,7 +143,7 @@ class SubspaceClassifier(Searches, Estimator):
         return innermost_of(inner_classifier(self))
 
     def _prepare(self) -> None:
-        self._typical = self.subspace_._typical
+        self._typical, self._view = self.subspace_._typical, self.subspace_._view
         self._rule = self.classifier_._rule if is_own(self.classifier_) else self._foreign_rule()
         is_gaussian = isinstance(self._rule, GaussianRule)
         self._screen = (

@@ -10,6 +10,7 @@ from bigsubspace.core.subspaces.protocol import DataShape, Subspace
 from bigsubspace.engine.jobs import DEFAULT_TOL
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import check_count, check_fraction
+from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 
 
@@ -22,8 +23,11 @@ class PCA(SubspaceEstimator):
         How many to keep, the fraction of the variance to exceed, or None for min(n, p).
     whiten : bool
         Scale the scores to unit variance. Null directions are left as they are.
+    preprocess : name, step, function, a list of them, or None
+        What each image goes through first: "lighting", "gabor", a `Lighting`, `Gabor` or `Mask`,
+        or a function from a block of images to a block of rows.
     standardize : bool
-        Bring each image to zero mean and unit variance first.
+        Bring each image to zero mean and unit variance, after any steps.
     solver : {"auto", "covariance", "gram", "krylov"}
         The route. "auto" picks it from the shape of the data and the memory of the workers.
     tol : float
@@ -52,6 +56,7 @@ class PCA(SubspaceEstimator):
         n_components: int | float | None = None,
         *,
         whiten: bool = False,
+        preprocess: Preprocess = None,
         standardize: bool = False,
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
@@ -59,6 +64,7 @@ class PCA(SubspaceEstimator):
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
+        self.preprocess = preprocess
         self.standardize = standardize
         self.solver = solver
         self.tol = tol
@@ -98,7 +104,7 @@ class PCA(SubspaceEstimator):
 
     def _back(self) -> Reconstruction:
         images = self.components_ * self._scales() if self.whiten_ else self.components_
-        return Reconstruction(self.mean_, images)
+        return Reconstruction(self._projection.mean, self._view.compacted(images))
 
     def _scales(self) -> np.ndarray:
         return whitening_scales(self.explained_variance_)[:, None]

@@ -13,8 +13,12 @@ from sklearn.base import BaseEstimator
 import bigsubspace
 from bigsubspace.core.pixel_sums import ByteSums
 from bigsubspace.core.statistics import Scatter
+from bigsubspace.core.steps.function import name_of
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError, StoreError
+from bigsubspace.estimators.base import Estimator
+from bigsubspace.estimators.steps import listed_steps
+from bigsubspace.estimators.subspace import SubspaceEstimator
 from bigsubspace.storage.serialize import load_tree, save_tree
 
 SUMS = {"exact": ByteSums, "float": Scatter}
@@ -49,8 +53,11 @@ def _encode(node: Any, owner: Any) -> Any:
             state["random_state"] = None  # Which is also a generator that moves on with each fit.
         if isinstance(state.get("method"), SubspaceMethod):
             state["method"] = repr(state["method"])  # It is code, and only a new fit needs it.
-        if hasattr(state.get("priors"), "__array__"):
-            state["priors"] = np.asarray(state["priors"])
+        for name in ("priors", "weights", "sigmas"):
+            if hasattr(state.get(name), "__array__"):
+                state[name] = np.asarray(state[name])
+        if isinstance(node, SubspaceEstimator):
+            _refuse_functions(state.get("preprocess_", []) + listed_steps(node.preprocess))
         tree = {"estimator": kind.__name__, "state": _encode(state, node)["mapping"]}
         if getattr(node, "_is_incremental", False):
             form = next(name for name, sums in SUMS.items() if isinstance(node._sums, sums))
@@ -77,17 +84,28 @@ def _encode(node: Any, owner: Any) -> Any:
     )
 
 
+def _refuse_functions(steps: list[object]) -> None:
+    for function in filter(callable, steps):
+        raise InputError(
+            f"The step {name_of(function)} is your own code, which cannot be saved without "
+            "pickle. Keep the model with joblib, or apply the function yourself and fit a model "
+            "to its output."
+        )
+
+
 def from_tree(node: Any) -> Any:
     """What `to_tree` was given, or any part of it."""
     match node:
         case {"estimator": name, "state": state}:
             model = object.__new__(_class("bigsubspace", name))
+            if isinstance(model, SubspaceEstimator) and "preprocess" not in state:
+                state = {"preprocess": None, "preprocess_": []} | state  # It is from release 0.1.0.
             vars(model).update(from_tree({"mapping": state}))
             _add_parameters(model)
             if "sums" in node:
                 form, fields, model._sum_classes = node["sums"]
                 model._sums, model._is_incremental = SUMS[form](**fields), True
-            if model.__sklearn_is_fitted__():
+            if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
                 model._prepare()
             return model
         case {"sklearn": (package, name), "state": state}:

@@ -10,7 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from bigsubspace.core.pixel_sums import PixelSums, joined
-from bigsubspace.core.steps.view import Standardize, View
+from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.projection import Projection, Reconstruction, reconstruction_error
 from bigsubspace.core.subspaces.protocol import DataShape, Subspace, SubspaceMethod
 from bigsubspace.engine.data.labels import Labels
@@ -30,6 +30,7 @@ from bigsubspace.estimators.inputs import (
     like,
     pixel_dims,
 )
+from bigsubspace.estimators.steps import ListedStep, Preprocess, listed_steps, view_of
 
 Seed = int | np.random.RandomState | None
 
@@ -50,6 +51,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     ----------
     components_ : ndarray of shape (k, p)
     mean_ : ndarray of shape (p,)
+        Both are of what the steps give: features, or pixels with zeros for any that a mask drops.
+    preprocess_ : list
+        The steps.
     explained_variance_ratio_ : ndarray of shape (k,)
     n_components_, n_samples_ : int
     solver_, n_passes_
@@ -58,6 +62,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         On the Krylov route, ``|A v - t v| / t`` for each principal component; otherwise empty.
     """
 
+    preprocess: Preprocess
     standardize: bool
     solver: str
     tol: float
@@ -67,6 +72,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     _sums: PixelSums | None = None
     _sum_classes: np.ndarray
     _is_incremental = False
+    preprocess_: list[ListedStep]
     standardize_: bool
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -89,17 +95,17 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         enough to determine the model, it stays unfitted.
         """
         is_first = not hasattr(self, "image_shape_")
-        if not is_first and (self._sums is None or self.standardize != self.standardize_):
-            raise InputError(
-                "partial_fit cannot add to this model: it was fitted on another route or with "
-                "another standardize, or was saved without its sums. Use partial_fit from the "
-                "first batch on."
-            )
         table = Table.of(image_source(X)) if is_first else self._matching_images(X)
         labels = self._labels(table, y, at_least=1)
         job = replace(self._job(table, labels), solver="covariance", is_partial=True)
-        make_plan(job)
         method, view = self._method(), job.views[0]
+        if not is_first and (self._sums is None or view.steps != self._view.steps):
+            raise InputError(
+                "partial_fit cannot add to this model: it was fitted on another route or with "
+                "another preprocess or standardize, or was saved without its sums. Use "
+                "partial_fit from the first batch on."
+            )
+        make_plan(job)
         if isinstance(method.n_components, int) and method.n_components > view.width:
             raise InputError(
                 f"n_components is {method.n_components}, but the images have {view.width:,} "
@@ -110,17 +116,17 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
             sums, found = joined(self._sums, self._sum_classes, sums, found)
         if is_first:
             self._note_images(X, table.images)
+            self._view = view
         scatter = sums.scatter()
         method = method.settled(DataShape(scatter.n, view.width, len(found)), self.solver)
         try:
             subspace = required(solve_scatter(scatter, method, view.width))
-            self._keep(subspace, sums.counts, found, scatter.means)
+            self._keep(subspace, view, sums.counts, found, scatter.means)
             self.solver_, self.n_passes_ = "covariance", 1
         except TooFewImagesError as error:
             self._waiting = str(error)
-            self._typical = None if self.standardize else scatter.mean
-        self._sums, self._sum_classes, self.standardize_ = sums, found, bool(self.standardize)
-        self._is_incremental = True
+            self._typical = view.as_pixels(scatter.mean)
+        self._sums, self._sum_classes, self._is_incremental = sums, found, True
         return self
 
     def transform(self, X: Any) -> Any:
@@ -132,8 +138,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     def inverse_transform(self, X: Any) -> Any:
         """Images from scores, in the shape of the training images. Lazy if `X` is.
 
-        They are those nearest the mean that have these scores, on the standardized scale if the
-        model standardizes.
+        They are those nearest the mean that have these scores, as they are after any steps and
+        standardizing. Where a step gives features, they are rows of those.
         """
         self._check_fitted()
         source = image_source(X)
@@ -142,8 +148,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
                 f"Scores must have shape (n, {self.n_components_}), as transform gives them, not "
                 f"{(len(source), *source.row_shape)}."
             )
-        shape = self.image_shape_
-        images = Table.of(source).map("reconstruct", [self._back()], shape, np.dtype(float))
+        shape, back = self._view.restored_shape, [self._back(), self._view.restored]
+        images = Table.of(source).map("reconstruct", back, shape, np.dtype(float))
         return like(X, images, pixel_dims(shape))
 
     def reconstruction_error(self, X: Any) -> Any:
@@ -169,7 +175,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         return count_labels(table, y, at_least=at_least) if self._method().uses_labels else None
 
     def _request(self, table: Table) -> SubspaceRequest:
-        return SubspaceRequest(self._method(), _view(self.standardize, table.images.row_shape))
+        steps, images = listed_steps(self.preprocess), table.images
+        view = view_of(steps, bool(self.standardize), images.row_shape, images.dtype)
+        return SubspaceRequest(self._method(), view)
 
     def _job(self, table: Table, labels: Labels | None) -> Job:
         check_choice("solver", self.solver, ("auto", *ROUTES))
@@ -188,7 +196,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         trained, (route,) = trainer.fit(), trainer.routes.values()
         classes = labels.classes if labels and self._method().uses_labels else np.zeros(1)
         found = required(trained.subspaces[0])
-        self._keep(found, job.counts, classes, route.class_means, (X, job.table.images))
+        self._keep(
+            found, job.views[0], job.counts, classes, route.class_means, (X, job.table.images)
+        )
         self.solver_, self.n_passes_ = route.name, route.passes + trainer.keeps_steps
         self._sums, self._sum_classes, self._is_incremental = route.sums, classes, False
         return trained
@@ -196,6 +206,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     def _keep(
         self,
         found: Subspace,
+        view: View,
         counts: np.ndarray,
         classes: np.ndarray,
         class_means: np.ndarray | None,
@@ -208,8 +219,10 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
                 f"n_components is {wanted}, but these images determine only "
                 f"{len(found.values)} components. Ask for no more than that."
             )
+        class_means = None if class_means is None else view.restored(class_means)
         self._keep_own(found, counts, classes, class_means)
-        self.mean_, self.residuals_ = found.mean, found.residuals
+        self.mean_, self.components_ = view.restored(found.mean), view.restored(self.components_)
+        self.preprocess_, self.residuals_ = listed_steps(self.preprocess), found.residuals
         self.explained_variance_ratio_, self.standardize_ = found.shares, bool(self.standardize)
         self.n_components_, self.n_samples_ = len(found.values), int(counts.sum())
         if images:
@@ -227,17 +240,18 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         self.components_ = self._method().axes(found)
 
     def _prepare(self) -> None:
-        self._typical = None if self.standardize_ else self.mean_
-        view = _view(self.standardize_, self.image_shape_)
-        self._projection = Projection(self.mean_, self._axes(), view)
+        dtype = np.dtype(self.pixel_type_)
+        self._view = view = view_of(self.preprocess_, self.standardize_, self.image_shape_, dtype)
+        mean, axes = view.compacted(self.mean_), view.compacted(self._axes())
+        self._typical, self._projection = view.as_pixels(mean), Projection(mean, axes, view)
 
     def _axes(self) -> np.ndarray:
         """The rows that centred images are multiplied by."""
         return self.components_
 
     def _back(self) -> Reconstruction:
-        """The map from scores to images."""
-        return Reconstruction(self.mean_, np.linalg.pinv(self._axes().T))
+        """The map from scores to the rows of the view."""
+        return Reconstruction(self._projection.mean, np.linalg.pinv(self._projection.axes.T))
 
     def __getstate__(self) -> dict[str, object]:
         # The p x p sums of a plain fit would far outweigh the model in any task or pickle.
@@ -247,7 +261,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     def _facts(self) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():
             return super()._facts()
+        steps = ", ".join(map(repr, self.preprocess_))
         return super()._facts() | {
+            **({"steps": f"{steps}, giving {self._view.width:,} values"} if steps else {}),
             "trained on": f"{self.n_samples_:,} images",
             "route": f"{self.solver_}, {self.n_passes_} pass(es)",
             "components": f"{self.n_components_}, with a share of "
@@ -267,7 +283,3 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _check_shape(self, shape: DataShape) -> None:
         """Refuse parameters that the size of the data alone rules out."""
-
-
-def _view(standardize: bool, image_shape: tuple[int, ...]) -> View:
-    return View((Standardize(),) if standardize else (), image_shape)

@@ -102,9 +102,11 @@ def _subspaces(job: Job, shown: list[Found]) -> dict[str, Any]:
     shares = np.full((len(shown), values), np.nan)
     for at, each in found.items():
         shares[at, : len(each.values)] = each.shares
-        if job.subspaces[at].view.shapes[-1] == image_shape:  # Or else they are not images.
-            basis[at, : len(each.components)] = each.components.reshape(-1, *image_shape)
-            mean[at] = each.mean.reshape(image_shape)
+        view = job.subspaces[at].view
+        if view.restored_shape == image_shape:  # Or else they are not images.
+            components = view.restored(each.components)
+            basis[at, : len(components)] = components.reshape(-1, *image_shape)
+            mean[at] = view.restored(each.mean).reshape(image_shape)
     dims = pixel_dims(image_shape)
     return {
         "basis": (("subspace", "component", *dims), basis),

@@ -21,8 +21,8 @@ class FunctionStep(Step):
 
     function: Function = field(hash=False)
     shape: tuple[int, ...]
-    pixel_type: np.dtype
-    dtype: np.dtype
+    pixel_type: np.dtype = field(compare=False)
+    dtype: np.dtype = field(compare=False)
 
     @classmethod
     def of(cls, function: Function, shape: tuple[int, ...], pixel_type: np.dtype) -> Self:

@@ -1,6 +1,7 @@
 """What a subspace sees of each image, and the arithmetic that follows from it."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from math import prod
 
 import numpy as np
@@ -13,6 +14,11 @@ class Step:
 
     Steps are compared, hashed and sent to the workers, so each is a frozen dataclass.
     """
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """For a step that only multiplies each pixel by a weight, those weights, of shape (p,)."""
+        return None
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """The output for a block of images, of shape (n, *output_shape)."""
@@ -91,6 +97,47 @@ class View:
     def width(self) -> int:
         """How many values of each image the subspace sees."""
         return prod(self.shapes[-1])
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether the output of the steps is worth keeping, if it will be wanted again."""
+        return any(step.weights is None for step in self.preparation)
+
+    @property
+    def needed(self) -> np.ndarray | None:
+        """Which pixels of an image no mask leaves out, of shape (p,). None if that is all."""
+        unchanged = list(takewhile(self.image_shape.__eq__, self.shapes))
+        masks = [step.weights for step in self.steps[: len(unchanged)] if step.weights is not None]
+        return np.all(masks, axis=0) if masks else None
+
+    @property
+    def restored_shape(self) -> tuple[int, ...]:
+        """The shape of a row once it is `restored`. Only `image_shape` can be shown as an image."""
+        return self.shapes[len(self.preparation) - (self._last_mask is not None)]
+
+    def restored(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of `width` values, with zeros put back for the pixels that a last mask drops."""
+        if (kept := self._last_mask) is None:
+            return rows
+        whole = np.zeros((*rows.shape[:-1], len(kept)), rows.dtype)
+        whole[..., kept] = rows
+        return whole
+
+    def compacted(self, rows: np.ndarray) -> np.ndarray:
+        """The reverse of `restored`."""
+        return rows if (kept := self._last_mask) is None else rows.compress(kept, axis=-1)
+
+    def as_pixels(self, row: np.ndarray) -> np.ndarray | None:
+        """A row of `width` values as the `needed` pixels that gave it. None if they are lost."""
+        if self.is_costly or self.standardizes:
+            return None
+        weights = self.prepared(np.ones((1, prod(self.image_shape))))[0]
+        return row[weights > 0] / weights[weights > 0]
+
+    @property
+    def _last_mask(self) -> np.ndarray | None:
+        weights = self.preparation[-1].weights if self.preparation else None
+        return None if weights is None else weights > 0
 
     @property
     def seconds(self) -> float:

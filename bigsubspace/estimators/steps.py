@@ -1,0 +1,220 @@
+"""The steps that `preprocess` takes, each of which is also a scikit-learn transformer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.utils import Tags
+
+from bigsubspace.core.steps.function import FunctionStep
+from bigsubspace.core.steps.gabor import GaborStep
+from bigsubspace.core.steps.lighting import LightingStep
+from bigsubspace.core.steps.mask import MaskStep
+from bigsubspace.core.steps.view import Standardize, Step, View
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Table
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.inputs import check_count, image_source, like, pixel_dims
+
+
+class StepTransformer(TransformerMixin, BaseEstimator):
+    """A function of one image. It learns nothing, so `transform` needs no `fit`."""
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Check that the step can take images of this shape. No pixel is read."""
+        self._view(image_source(X))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """What the step makes of each image. Lazy if `X` is.
+
+        Parameters
+        ----------
+        X : array of shape (n, height, width[, channel])
+            NumPy, Dask, Zarr or xarray.
+
+        Returns
+        -------
+        array of the same shape, or of shape (n, features) from `Gabor`
+        """
+        source = image_source(X)
+        view = self._view(source)
+        shape, dtype = view.shapes[-1], view.prepared_dtype(source.dtype)
+        table = Table.of(source)
+        output = table.map(type(self).__name__.lower(), [view.prepared], shape, dtype)
+        return like(X, output, pixel_dims(shape))
+
+    def _view(self, source: Source) -> View:
+        step = self._step(source.row_shape)
+        step.output_shape(source.row_shape)
+        return View((step,), source.row_shape)
+
+    def _step(self, shape: tuple[int, ...]) -> Step:
+        """The parameters, checked, as `core` takes them for images of this shape."""
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit, tags.input_tags.three_d_array = False, True
+        return tags
+
+
+class Lighting(StepTransformer):
+    """Takes out shadows and uneven light, by the chain of Tan and Triggs (2010).
+
+    The chain is a gamma curve, a difference of Gaussians, contrast equalization and a tanh. It
+    gives bytes in the shape of the image, with 128 for flat, whatever the scale of the pixels.
+    It keeps only fine detail, so it needs images that are well aligned, or `Gabor` after it.
+
+    Parameters
+    ----------
+    gamma : float
+        The exponent of the curve, up to 1.
+    sigmas : (float, float) or None
+        Of the inner and outer Gaussian, in pixels. None takes sqrt(height x width) / 120, but
+        at least 0.5, and twice that.
+
+    Examples
+    --------
+    >>> faces = np.random.default_rng(0).integers(256, size=(3, 64, 56))
+    >>> np.array_equal(Lighting().transform(faces), Lighting().transform(faces / 4))
+    True
+    """
+
+    def __init__(
+        self, *, gamma: float = LightingStep.gamma, sigmas: tuple[float, float] | None = None
+    ) -> None:
+        self.gamma = gamma
+        self.sigmas = sigmas
+
+    def _step(self, shape: tuple[int, ...]) -> Step:
+        if not isinstance(self.gamma, Real) or not 0 < self.gamma <= 1:
+            raise InputError(f"gamma must be above 0 and at most 1, not {self.gamma!r}.")
+        if self.sigmas is None:
+            return LightingStep(float(self.gamma))
+        pair, side = np.asarray(self.sigmas), max(shape)
+        if pair.shape != (2,) or pair.dtype.kind not in "iuf" or not 0 < pair[0] < pair[1] <= side:
+            raise InputError(
+                f"sigmas must be two numbers with 0 < inner < outer <= {side}, the images' longer "
+                f"side, not {self.sigmas!r}."
+            )
+        return LightingStep(float(self.gamma), (float(pair[0]), float(pair[1])))
+
+
+class Gabor(StepTransformer):
+    """Local features: how much of each of many small oriented patterns lies in each of some cells.
+
+    They bear small shifts, turns and changes of light far better than pixels do. An image gives
+    a row of about 2 x `filters` x `cells` bytes, whatever the scale of its pixels. Colour adds
+    eight features a channel to each cell.
+
+    Parameters
+    ----------
+    filters : int
+        How many filters of 5 x 5 pixels.
+    cells : int
+        About how many cells the responses are pooled over. They are near square.
+    pixels : int
+        A larger image is first shrunk to about so many pixels.
+
+    Examples
+    --------
+    >>> Gabor().transform(np.zeros((3, 28, 28))).shape
+    (3, 4608)
+    """
+
+    def __init__(
+        self,
+        *,
+        filters: int = GaborStep.filters,
+        cells: int = GaborStep.cells,
+        pixels: int = GaborStep.pixels,
+    ) -> None:
+        self.filters = filters
+        self.cells = cells
+        self.pixels = pixels
+
+    def _step(self, shape: tuple[int, ...]) -> Step:
+        return GaborStep(**{name: check_count(name, x) for name, x in self.get_params().items()})
+
+
+class Mask(StepTransformer):
+    """Multiplies each pixel by a weight. Pixels of weight zero play no part, and may hold NaN.
+
+    A model's components, means and reconstructions keep the shape of the image, with zeros in
+    those pixels. So does the output of `transform`.
+
+    Parameters
+    ----------
+    weights : array of shape (height, width[, channel])
+        Booleans, or numbers from zero. Channels share weights that have no channel axis.
+
+    Examples
+    --------
+    >>> Mask([[1, 0], [2, 1]]).transform([[[5.0, 7.0], [3.0, 4.0]]])
+    array([[[5., 0.],
+            [6., 4.]]])
+    """
+
+    def __init__(self, weights: ArrayLike) -> None:
+        self.weights = weights
+
+    def _step(self, shape: tuple[int, ...]) -> Step:
+        weights = np.asarray(self.weights)
+        is_numeric = weights.dtype.kind in "biuf"
+        if not (is_numeric and np.isfinite(weights).all() and weights.any() and weights.min() >= 0):
+            raise InputError(
+                "A mask's weights must be an array of finite numbers from zero, not all of them "
+                "zero. Give 1 for each pixel to keep, and 0 for the rest."
+            )
+        return MaskStep.of(weights, shape)
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"Mask(<{np.count_nonzero(self.weights):,} of {np.size(self.weights):,} pixels>)"
+
+
+STEPS = {"lighting": Lighting, "gabor": Gabor}
+ListedStep: TypeAlias = StepTransformer | Callable[[np.ndarray], np.ndarray]
+Preprocess: TypeAlias = str | ListedStep | Sequence[str | ListedStep] | None
+
+
+def listed_steps(preprocess: Preprocess) -> list[ListedStep]:
+    """A user's `preprocess` as a list of transformers and functions, which a model can keep."""
+    if preprocess is None:
+        return []
+    return list(map(_listed, preprocess if isinstance(preprocess, list | tuple) else [preprocess]))
+
+
+def _listed(step: object) -> ListedStep:
+    if isinstance(step, str) and step in STEPS:
+        return STEPS[step]()
+    if isinstance(step, StepTransformer):
+        return clone(step)
+    if callable(step) and not isinstance(step, type):
+        return step
+    raise InputError(
+        f"preprocess takes {', '.join(map(repr, STEPS))}, a step such as Gabor() or Mask(weights), "
+        f"a function from a block of images to a block of rows, or a list of these; not {step!r}."
+    )
+
+
+def view_of(
+    listed: list[ListedStep], standardize: bool, shape: tuple[int, ...], dtype: np.dtype
+) -> View:
+    """What a subspace sees of images of this shape and type."""
+    view = View((), shape)
+    for at, each in enumerate(listed, start=1):
+        reaching = view.shapes[-1]
+        if isinstance(each, StepTransformer):
+            step = each._step(reaching)
+        else:
+            step = FunctionStep.of(each, reaching, view.prepared_dtype(dtype))
+        if isinstance(step, MaskStep) and at == len(listed):
+            step = replace(step, drops=True)
+        step.output_shape(reaching)
+        view = View((*view.steps, step), shape)
+    return View((*view.steps, Standardize()), shape) if standardize else view
