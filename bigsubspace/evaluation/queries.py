@@ -6,6 +6,7 @@ import xarray as xr
 from natsort import index_natsorted
 
 from bigsubspace.errors import InputError
+from bigsubspace.evaluation.migration import migrated
 from bigsubspace.evaluation.results import OTHER_POINT, POINT
 from bigsubspace.evaluation.significance import mcnemar_p
 from bigsubspace.storage.locations import Url
@@ -75,7 +76,7 @@ def save_result(result: xr.Dataset, path: Url, *, force: bool = False) -> None:
 
 def open_result(path: Url) -> xr.Dataset:
     """Read a saved result, checking every chunk."""
-    return load_arrays(path, "result")
+    return migrated(load_arrays(path, "result"))
 
 
 def _at(result: xr.Dataset, point: Point) -> xr.Dataset:

@@ -1,5 +1,6 @@
 """The result of a comparison as an xarray.Dataset."""
 
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,9 @@ def make_result(setup: Comparison, outcome: Outcome, shown: list[Found]) -> xr.D
         "shrinkage": (("subspace", "fold"), np.array(outcome.shrinkages).T),
         "standardize": ("subspace", [each.view.standardizes for each in job.subspaces]),
         "kind": ("subspace", [each.method.kind for each in job.subspaces]),
+        "is_principal": ("subspace", [each.method.is_principal for each in job.subspaces]),
+        "uses_labels": ("subspace", [each.method.uses_labels for each in job.subspaces]),
+        "n_steps": ("subspace", [len(each.view.preparation) for each in job.subspaces]),
         "class_size": ("label", job.counts),
         **_subspaces(job, shown),
     }
@@ -70,7 +74,7 @@ def make_result(setup: Comparison, outcome: Outcome, shown: list[Found]) -> xr.D
     coords = axes | dict(zip(OTHER_POINT, axes.values(), strict=True))
     folds = np.arange(len(fold_tested)) if setup.folds.names is None else setup.folds.names
     coords |= {"fold": folds, "label": setup.labels.classes, "mistake": np.arange(MISTAKES_KEPT)}
-    return xr.Dataset(variables, coords)
+    return xr.Dataset(variables, coords, {"date": date.today().isoformat()})
 
 
 def _reasons(

@@ -44,5 +44,7 @@ def test_result(stored, tmp_path):
     assert (
         bs.confusion_matrix(result, "pca", "qda", 1).values.trace() == answers["correct"][0][1][0]
     )
+    assert result.is_principal.values.tolist() == [True, False]
+    assert result.uses_labels.values.tolist() == [False, True]
     bs.report(result, tmp_path / "report.html")
     assert "Recognition" in (tmp_path / "report.html").read_text(encoding="utf-8")
