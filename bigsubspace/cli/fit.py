@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from bigsubspace.cli.info import model_facts
-from bigsubspace.cli.models import Settings, column, model_options, open_images
+from bigsubspace.cli.models import Settings, column, label_of, model_options, open_images
 from bigsubspace.cli.options import (
     CLASSIFIERS,
     SUBSPACES,
@@ -62,7 +62,7 @@ def fit(
     if subspace == "pca":
         n, pixels = len(dataset.images), dataset.images.size // len(dataset.images)
         dimensions = dimensions or max(min(DEFAULT_PCA_DIMENSIONS, n // 2, pixels), 1)
-        if chosen.label != "label" or "label" in dataset:
+        if chosen.label != "label" or label_of(dataset):
             classifier = classifier or "linear"
     spaces, rules = chosen.estimators([subspace], [classifier] if classifier else [])
     estimator = spaces[subspace].set_params(n_components=dimensions)

@@ -7,7 +7,7 @@ import click
 from bigsubspace.cli.options import emit, json_option
 
 Facts = tuple[dict[str, Any], str]
-CLASSES_SHOWN = 12
+CLASSES_SHOWN, DATASET_CLASSES_SHOWN = 12, 50
 
 
 @click.command()
@@ -24,7 +24,9 @@ def info(store: str, verify: bool, as_json: bool) -> None:
     if document["kind"] == "model":
         document, text = model_facts(store, bs.load(store))
     elif document["kind"] == dataset.DATASET:
-        text = _lines(document, _dataset_rows(document))
+        facts, classes = class_facts(store, document["columns"])
+        document |= facts
+        text = _lines(document, _dataset_rows(document, classes))
     else:
         arrays = document["arrays"].items()
         text = _lines(document, {name: f"{tuple(x['shape'])} {x['dtype']}" for name, x in arrays})
@@ -61,11 +63,35 @@ def model_facts(url: str, model: Any) -> Facts:
     return document, _lines(document, rows | _recipe_row(model.recipe_))
 
 
-def _dataset_rows(document: dict[str, Any]) -> dict[str, str]:
+def class_facts(store: str, columns: list[str]) -> Facts:
+    """What is printed of a dataset's classes. Of many, the largest and the smallest are named."""
+    from natsort import natsorted
+
+    from bigsubspace.ingestion.labelling.classes import class_sizes
+
+    name, counted = class_sizes(store)
+    sizes = {str(label): counted[label] for label in natsorted(counted)}
+    document = {"label_column": name, "class_sizes": sizes}
+    if name is None:
+        choosable = set(columns) - {"path"}
+        return document, "name their column with --label when you fit" if choosable else "none"
+    items = {f"{label or '(blank)'} ({size:,})": size for label, size in sizes.items()}
+    shown = list(items)
+    if len(items) > DATASET_CLASSES_SHOWN:
+        ranked = sorted(items, key=items.__getitem__, reverse=True)
+        shown = [*ranked[: CLASSES_SHOWN // 2], "...", *ranked[-CLASSES_SHOWN:]]
+    text = f"{len(sizes):,} in the column {name}: {', '.join(shown)}"
+    if alone := list(sizes.values()).count(1):
+        text += f". {alone:,} of them with only one image"
+    return document, text
+
+
+def _dataset_rows(document: dict[str, Any], classes: str) -> dict[str, str]:
     shape, stored = " x ".join(map(str, document["image_shape"])), document["arrays"]["images"]
     rows = {
         "images": f"{document['images']:,} of {shape}, {document['dtype']}",
         "columns": ", ".join(document["columns"]) or "none",
+        "classes": classes,
         "chunks": f"{stored['chunk_rows']:,} images each, in {stored['shards']:,} object(s)",
     } | _recipe_row(document["recipe"])
     if document["skipped"]:

@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
+from bigsubspace.cli.info import class_facts
 from bigsubspace.cli.options import (
+    LARGE_BYTES,
     MANY_FILES,
     cluster_options,
     emit,
@@ -22,9 +24,15 @@ from bigsubspace.cli.options import (
 @click.option(
     "--label-table",
     metavar="FILE",
-    help="CSV, TSV or .xlsx with a `path` column; for an array, also IDX or .npy labels.",
+    help="Text or .xlsx with a column that names the files; for an array, also labels in order.",
 )
-@click.option("--table-encoding", metavar="NAME", help="Of a CSV or TSV table.  [default: utf-8]")
+@click.option(
+    "--path-column",
+    metavar="NAME",
+    help="The table's column of file names, or its number from 1.  [default: found from the cells]",
+)
+@click.option("--labelled-only", is_flag=True, help="Take only the images that the table labels.")
+@click.option("--table-encoding", metavar="NAME", help="Of a table in text.  [default: utf-8]")
 @click.option(
     "--label-pattern", metavar="REGEX", help="Its named groups, found in each path, are columns."
 )
@@ -51,14 +59,14 @@ from bigsubspace.cli.options import (
     type=click.Choice(["single", "first", "all"]),
     help="Refuse a multi-page file, take its first frame, or take each.  [default: single]",
 )
-@click.option("--array", metavar="PATH", help="The images within a Zarr group.")
+@click.option("--array", metavar="PATH", help="The images within a Zarr group or a file of arrays.")
 @click.option(
     "--sample-axis",
     metavar="AXIS",
     multiple=True,
     help="The name or number of an array's axis along which its images lie.",
 )
-@click.option("--sparse", is_flag=True, help="Take the absent chunks of a Zarr array for blank.")
+@click.option("--sparse", is_flag=True, help="Take the absent chunks of an array for blank.")
 @click.option("--skip-bad", is_flag=True, help="Leave out damaged images, and list them.")
 @click.option("--append", is_flag=True, help="Add to STORE, by its own recipe.")
 @cluster_options
@@ -69,8 +77,9 @@ def ingest(
 ) -> None:
     """Make the dataset STORE of the images in SOURCE.
 
-    SOURCE is a folder tree, a zip or tar archive, or an IDX, .npy or Zarr array. A file's label is
-    the name of its folder, unless a table or a pattern gives it.
+    SOURCE is a folder tree, a zip or tar archive, a Zarr array, or a file or folder of arrays:
+    HDF5, MATLAB, MRC, IDX, .npy or .npz. A file's label is the name of its folder, unless a table
+    or a pattern gives it.
     """
     if (height is None) != (width is None):
         raise click.UsageError("Give both --height and --width, or neither.")
@@ -79,28 +88,35 @@ def ingest(
 
     before = describe(store) if options["append"] else None
     counts = accumulate(len(files) for _, _, files in os.walk(source))
-    use_processes_if(any(count >= MANY_FILES for count in counts))
+    is_large_file = os.path.isfile(source) and os.path.getsize(source) >= LARGE_BYTES
+    use_processes_if(is_large_file or any(count >= MANY_FILES for count in counts))
     bs.ingest(source, store, shape=(height, width) if height and width else None, **options)
     document = describe(store)
     del document["arrays"]
     document["added"] = document["images"]
+    document.setdefault("unlabelled", 0)
     if before:
         document["added"] -= before["images"]
         document["passed_over"] -= before["passed_over"]
+        document["unlabelled"] -= before.get("unlabelled", 0)
         del document["skipped"][: len(before["skipped"])]
-    emit(document, _summary(document), as_json)
+    facts, classes = class_facts(store, document["columns"])
+    emit(document | facts, _summary(document, classes), as_json)
 
 
-def _summary(document: dict[str, Any]) -> str:
+def _summary(document: dict[str, Any], classes: str) -> str:
     shape = " x ".join(map(str, document["image_shape"]))
     lines = [
         f"Stored {document['added']:,} image(s) of {shape}, {document['dtype']}, in "
         f"{document['location']}",
         f"Columns: {', '.join(document['columns']) or 'none'}",
+        f"Classes: {classes}",
     ]
     if document["added"] != document["images"]:
         lines.append(f"It now holds {document['images']:,} images.")
     if document["passed_over"]:
         lines.append(f"Passed over {document['passed_over']:,} hidden or non-image file(s).")
+    if document["unlabelled"]:
+        lines.append(f"Left out {document['unlabelled']:,} image(s) that have no label.")
     lines += [f"Left out {each['path']}: {each['reason']}" for each in document["skipped"]]
     return "\n".join(lines)

@@ -112,8 +112,18 @@ def open_images(store: str) -> "xr.Dataset":
     return dataset
 
 
+def label_of(dataset: "xr.Dataset") -> str | None:
+    """The name of the column that is the label unless the user names another, if there is one."""
+    from bigsubspace.ingestion.labelling.classes import ROWS_JUDGED, label_column
+
+    return label_column(list(map(str, dataset)), lambda name: dataset[name][:ROWS_JUDGED].values)
+
+
 def column(dataset: "xr.Dataset", name: str, option: str) -> "xr.DataArray":
-    """A column that the user named with `option`."""
+    """A column that the user named with `option`. `label` stands for the only one that could be."""
+    if name == "label" and name not in dataset and (found := label_of(dataset)):
+        click.echo(f"The labels are the column {found!r}.", err=True)
+        return dataset[found]
     columns = [str(each) for each in dataset.data_vars if each != "images"]
     if name not in columns:
         remedy = f"Name one with {option}: {', '.join(columns)}" if columns else "It has no columns"

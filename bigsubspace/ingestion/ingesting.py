@@ -10,9 +10,11 @@ import numpy as np
 
 from bigsubspace.engine.runtime.checkpoints import active_checkpoint
 from bigsubspace.errors import InputError
+from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.files.source_file import fingerprint
-from bigsubspace.ingestion.labelling.columns import Columns
-from bigsubspace.ingestion.opening import FoundImages, ImageChoice, open_source
+from bigsubspace.ingestion.found_images import Columns, FoundImages
+from bigsubspace.ingestion.labelling.labelled import LabelOptions, with_labels
+from bigsubspace.ingestion.opening import open_source
 from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
 from bigsubspace.ingestion.preparation.recipes import Recipe, target_size
 from bigsubspace.ingestion.stacks.stack_rows import StackRows
@@ -45,6 +47,8 @@ def ingest(
     pad: bool = False,
     color: str | None = None,
     label_table: "Url | None" = None,
+    path_column: str | int | None = None,
+    labelled_only: bool = False,
     label_pattern: str | None = None,
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
@@ -67,7 +71,8 @@ def ingest(
     Parameters
     ----------
     source : path or URL
-        A folder tree, a zip or tar archive, an image, or an IDX, .npy or Zarr array.
+        A folder tree, a zip or tar archive, an image, a Zarr array or group, or a file of arrays
+        (HDF5, MATLAB, MRC, IDX, .npy or .npz) or a folder of them.
     store : path or URL
         The dataset to write.
     shape : (height, width), optional
@@ -80,7 +85,13 @@ def ingest(
     color : {"gray", "mean", "rgb", "keep"}, default "gray"
         Grey by luma, grey by the mean of the channels, three channels, or the channels as they are.
     label_table : path or URL, optional
-        CSV, TSV or .xlsx with a `path` column. An array also takes IDX or .npy labels.
+        Delimited text or .xlsx, with a column that names the files. An array also takes a table
+        with a row for each image in order, or IDX or .npy labels.
+    path_column : str or int, optional
+        The heading of the table's column of file names, or its number from 1. By default it is
+        found from the cells.
+    labelled_only : bool
+        Take only the images that the table gives a label, and ignore its rows for absent files.
     label_pattern : str, optional
         A regular expression on the relative path, whose named groups become columns. With neither
         table nor pattern, a file's label is the name of its folder.
@@ -101,13 +112,13 @@ def ingest(
     channel : int, optional
         Take this channel alone.
     array : str, optional
-        The path of the images within a Zarr group.
+        The path of the images within a Zarr group or a file of arrays.
     sample_axis : name, number, or several, optional
-        The axes of an array along which its images lie.
+        The axes along which the images lie: of an array or, with ``frames="all"``, a TIFF stack.
     sparse : bool
-        Take the absent chunks of a Zarr array for its fill value, and not for lost.
+        Take the absent chunks of a Zarr or HDF5 array for its fill value, and not for lost.
     table_encoding : str, default "utf-8"
-        Of a CSV or TSV table.
+        Of a table in text.
     chunks : int, optional
         Images in a chunk.
     storage_options : dict, optional
@@ -129,22 +140,36 @@ def ingest(
     recipe = _recipe_to_extend(base, steps) if base else Recipe(**steps)  # type: ignore[arg-type]
 
     beside = partial(_with_options, [store, source, label_table], storage_options)
-    selection = ImageChoice(
-        _several(include), _several(exclude), recipe.frames, array, _several(sample_axis), sparse
+    choice = ImageChoice(
+        include=_several(include),
+        exclude=_several(exclude),
+        frames=recipe.frames,
+        array=array,
+        sample_axis=_several(sample_axis),
+        sparse=sparse,
+        any_channels=recipe.channel is not None or recipe.color in ("mean", "keep"),
     )
-    found = open_source(beside(source), selection, target, siblings=label_table is None)
+    labels = LabelOptions(
+        table=None if label_table is None else beside(label_table),
+        pattern=label_pattern,
+        encoding=table_encoding,
+        path_column=None if path_column is None else str(path_column),
+        labelled_only=labelled_only,
+    )
+    found = open_source(beside(source), choice, target, siblings=label_table is None)
     stored = stored_paths(target, base)
-    table = None if label_table is None else beside(label_table)
-    columns = found.labels(table, label_pattern, table_encoding, set(stored))
+    found = with_labels(found, labels, stored, list(base.arrays) if base else None)
     preparation = _preparation(found, recipe, steps, skip_bad)
-    names = list(dict.fromkeys([*columns, *(["path"] if not base or stored else [])]))
+    names = list(dict.fromkeys([*found.columns, *(["path"] if not base or stored else [])]))
     check_columns(names, 1 + len(preparation.recipe.shape or ()), base)
 
     job = None
     if checkpoint is not None:
-        values = {name: column.tolist() for name, column in columns.items()}
-        settings = beside(source), target, selection, preparation, chunks, append
-        key = fingerprint(found.rows.version(), values, *settings)
+        values = {name: column.tolist() for name, column in found.columns.items()}
+        settings = beside(source), target, choice, preparation, chunks, append
+        key = fingerprint(
+            found.rows.version(), found.unlabelled and found.paths(), values, *settings
+        )
         job = checkpoint.remember(f"ingest-{key}", secrets.token_hex)
         if (read_mark(target) or {}).get("job") == job:
             return open_columns(target, DATASET)
@@ -154,7 +179,7 @@ def ingest(
         if stored:
             refuse_repeats(draft, stored, found.paths(), rows, preparation)
         faults = fill_images(draft, rows, preparation, chunks)
-        _fill_columns(draft, found.rows, columns, names, faults)
+        _fill_columns(draft, found.rows, found.columns, names, faults)
         draft.commit(_record(found, faults, base))
     return open_columns(target, DATASET)
 
@@ -235,7 +260,8 @@ def _record(found: FoundImages, faults: Faults, base: Manifest | None) -> dict[s
     """What was left out, over all the writes to this dataset."""
     before = (base and base.content) or {}
     skipped = [found.rows.fault_record(row, reason) for row, reason in faults.items()]
+    unlabelled = before.get("unlabelled", 0) + found.unlabelled
     return {
         "skipped": before.get("skipped", []) + skipped,
         "passed_over": before.get("passed_over", 0) + len(found.passed_over),
-    }
+    } | ({"unlabelled": unlabelled} if unlabelled else {})

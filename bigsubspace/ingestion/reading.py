@@ -10,8 +10,9 @@ from dask.task_spec import DataNode, Task
 
 from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
+from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.files.source_file import fingerprint
-from bigsubspace.ingestion.opening import ImageChoice, open_source
+from bigsubspace.ingestion.opening import open_source
 from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
 from bigsubspace.ingestion.preparation.recipes import Recipe
 from bigsubspace.ingestion.stacks.stack_rows import StackRows

@@ -11,7 +11,7 @@ import numpy as np
 from bigsubspace.engine.data.sources import is_labelled, is_lazy
 from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.stacks.stack_rows import CHANNEL_NAMES
+from bigsubspace.ingestion.axes import CHANNEL_NAMES
 from bigsubspace.ingestion.storing.targets import (
     base_of,
     check_chunks,

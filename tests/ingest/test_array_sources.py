@@ -10,7 +10,7 @@ import zarr
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.ingestion.stacks import stack_rows
+from bigsubspace.ingestion.stacks import flat_array
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.integers(0, 256, (300, 64, 60), np.uint8)
@@ -52,7 +52,7 @@ def test_idx_is_big_endian_and_must_be_whole(tmp_path):
     ],
 )
 def test_npy_in_any_order(tmp_path, monkeypatch, stored, axis, remote):
-    monkeypatch.setattr(stack_rows, "_PIECE_BYTES", 200_000)
+    monkeypatch.setattr(flat_array, "PIECE_BYTES", 200_000)
     np.save(tmp_path / "x.npy", stored)
     source = f"{'local://' * remote}{tmp_path}/x.npy"
     np.testing.assert_array_equal(

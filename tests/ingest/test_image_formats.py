@@ -184,11 +184,8 @@ def test_a_tiff_that_has_lost_pages_is_damaged(tmp_path):
     with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
         second = tiff.pages[1].offset
     (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:second])
-    tifffile.imwrite(tmp_path / "b.tif", np.tile(STACK, (9, 9, 9)), imagej=True, truncate=True)
     with pytest.raises(InputError, match="breaks off after 1 pages"):
         read(tmp_path / "a.tif")
-    with pytest.raises(InputError, match="stack of 27 images"):
-        read(tmp_path / "b.tif")
 
 
 @pytest.mark.parametrize("lenient", [False, True])

@@ -31,12 +31,14 @@ class Picture:
     """An upright image: `colors` is (height, width[, channel]) and `alpha` is (height, width).
 
     `stated_white` is for a file that fills only part of its dtype's range, as 12 bits do.
+    `is_color` is false for channels that are known not to be red, green and blue, such as stains.
     """
 
     colors: np.ndarray
     alpha: np.ndarray | None = None
     premultiplied: bool = False
     stated_white: int | None = None
+    is_color: bool = True
 
     @property
     def white(self) -> float:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import IO, Any
+from typing import IO, TypeVar
 
 import imagecodecs
 import numpy as np
@@ -38,15 +38,19 @@ from bigsubspace.ingestion.decoders.decoded import (
     upright,
 )
 from bigsubspace.ingestion.decoders.netpbm import netpbm_frames
-from bigsubspace.ingestion.decoders.tiff import tiff_frames
+from bigsubspace.ingestion.decoders.tiff_frames import tiff_frames
+
+T = TypeVar("T")
 
 HEAD_BYTES = 64
-FORMATS = "PNG, JPEG, TIFF, PGM/PPM, BMP, GIF or WebP"
+IMAGE_FORMATS = "PNG, JPEG, TIFF, PGM/PPM, BMP, GIF or WebP"
+_UNREAD = f"is not {IMAGE_FORMATS} (read other formats in Python, for `bigsubspace.write_dataset`)"
 
 _OTHER_IMAGES = re.compile(
     rb"....ftyp(avi[fs]|hei[cmsx]|mif1)|\0\0\0\x0c(jP  |JXL )|\xff\x4f\xff\x51|8BPS|P7\n",
     re.DOTALL,
 )
+TIFF_START = re.compile(rb"II[*+]\0|MM\0[*+]")
 _strictness = threading.Lock()
 
 # libpng remarks on every interlaced file and many colour profiles. Damage is an error instead.
@@ -63,12 +67,13 @@ def open_frames(file: IO[bytes]) -> Frames:
     head = file.read(HEAD_BYTES)
     reader = _reader_for(head)
     if reader is None:
-        raise BadImageError(f"is not {FORMATS}" if head else "is empty")
+        raise BadImageError(_UNREAD if head else "is empty")
     file.seek(0)
-    return [partial(_decoded, frame) for frame in _decoded(partial(reader, file))]
+    return [partial(decoded, frame) for frame in decoded(partial(reader, file))]
 
 
-def _decoded(decode: Callable[[], Any]) -> Any:
+def decoded(decode: Callable[[], T]) -> T:
+    """The result of a decoder, whose failure is a `BadImageError`."""
     try:
         return decode()
     except (BigsubspaceError, MemoryError):
@@ -140,7 +145,7 @@ def _refusing_truncation() -> Iterator[None]:
 _SIGNATURES: dict[bytes, Callable[[IO[bytes]], Frames]] = {
     rb"\x89PNG\r\n\x1a\n": _png_frames,
     rb"\xff\xd8\xff": _jpeg_frames,
-    rb"II[*+]\0|MM\0[*+]": tiff_frames,
+    TIFF_START.pattern: tiff_frames,
     rb"P[2356](\s+#|\s+\d+\s+[\d#])": netpbm_frames,
     rb"P[14f](\s+#|\s+\d+\s+[\d#])": partial(_pillow_frames, PpmImagePlugin.PpmImageFile),
     rb"BM.{12}[\x0c-\x7c]\0\0\0": partial(_pillow_frames, BmpImagePlugin.BmpImageFile),

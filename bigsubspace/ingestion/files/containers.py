@@ -28,7 +28,7 @@ from bigsubspace.storage.locations import Location
 
 MAX_MEMBER_BYTES = 2 << 30
 
-_ZIP_ERRORS = (*STREAM_ERRORS, zipfile.BadZipFile, NotImplementedError, struct.error)
+_ZIP_ERRORS = (*STREAM_ERRORS, NotImplementedError, struct.error)
 _WHOLE_FETCH_BYTES = 32 << 20
 
 
@@ -83,6 +83,13 @@ class Folder:
         files = [entry.path for entry in entries if entry.place is not None]
         statuses = (os.stat(f"{self.location.url}/{path}") for path in files)
         return fingerprint(files, [(status.st_size, status.st_mtime_ns) for status in statuses])
+
+    def size(self, entries: Iterable[FileEntry]) -> int:
+        """The bytes in these files."""
+        if not self.location.is_local:
+            return sum(entry.size for entry in entries)
+        files = [entry.path for entry in entries if entry.place is not None]
+        return sum(os.path.getsize(f"{self.location.url}/{path}") for path in files)
 
     @contextmanager
     def opener(self) -> Iterator[Opener]:

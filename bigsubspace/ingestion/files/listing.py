@@ -3,16 +3,27 @@
 import fnmatch
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any, Self
+from typing import IO, Any, NamedTuple, Self
+
+import numpy as np
 
 from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.decoders.decoded import BadImageError, Picture
-from bigsubspace.ingestion.decoders.decoding import HEAD_BYTES, looks_like_image, open_frames
+from bigsubspace.ingestion.axes import AxesError, joined_positions
+from bigsubspace.ingestion.choice import ImageChoice
+from bigsubspace.ingestion.decoders.decoded import BadImageError, Frames, Picture
+from bigsubspace.ingestion.decoders.decoding import (
+    HEAD_BYTES,
+    TIFF_START,
+    decoded,
+    looks_like_image,
+    open_frames,
+)
+from bigsubspace.ingestion.decoders.tiff_frames import TiffPlace, TiffReader
 from bigsubspace.ingestion.files.containers import Archive, Container, FileEntry, Opener, Tar
 from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.preparation.image_rows import ImageRows
@@ -30,12 +41,13 @@ _FILES_A_TASK = 512
 class FileRows(ImageRows):
     """Frames of files. With `single`, a file that has a second frame is an error.
 
-    `fields` holds the entries column by column, which pickles several times faster.
+    `fields` holds the entries column by column, which pickles several times faster. Each of
+    `frames` is a frame's number or, in a TIFF file that has been indexed, its place.
     """
 
     container: Container
     fields: tuple[Sequence[Any], ...]
-    frames: Sequence[int]
+    frames: Sequence[int | TiffPlace]
     single: bool
 
     def __len__(self) -> int:
@@ -45,18 +57,28 @@ class FileRows(ImageRows):
         fields = tuple(field[span] for field in self.fields)
         return replace(self, fields=fields, frames=self.frames[span])
 
+    def take(self, rows: np.ndarray) -> Self:
+        picked = rows.tolist()
+        fields = tuple([field[row] for row in picked] for field in self.fields)
+        return replace(self, fields=fields, frames=[self.frames[row] for row in picked])
+
     def paths(self) -> list[str]:
         return [path if path.isascii() else printable(path) for path in self.fields[0]]
 
+    def entries(self) -> list[FileEntry]:
+        """Each file once."""
+        return list(dict.fromkeys(map(FileEntry, *self.fields)))
+
     def version(self) -> str:
-        return self.container.version(map(FileEntry, *self.fields))
+        return self.container.version(self.entries())
 
-    @property
-    def stream(self) -> SourceFile | None:
-        return self.container.stream if isinstance(self.container, Archive) else None
+    def packed_files(self) -> list[SourceFile]:
+        archive = self.container
+        return [archive.stream] if isinstance(archive, Tar) and archive.stream.compression else []
 
-    def reading_from(self, stream: SourceFile) -> Self:
-        return replace(self, container=Tar(stream))
+    def reading_from(self, copies: Mapping[SourceFile, SourceFile]) -> Self:
+        (copy,) = copies.values()
+        return replace(self, container=Tar(copy))
 
     def pictures(self) -> Iterator[tuple[int, Picture | BadImageError]]:
         entries = list(map(FileEntry, *self.fields))
@@ -70,58 +92,84 @@ class FileRows(ImageRows):
     ) -> Iterator[tuple[int, Picture | BadImageError]]:
         try:
             with open_entry(entry) as file:
-                frames = open_frames(file)
-                if self.single and len(frames) > 1:
-                    raise InputError(
-                        f"{printable(entry.path)} has {len(frames)} frames. Ingest with --frames "
-                        "all to take each as an image, or with --frames first."
-                    )
-                for row in rows:
+                frames = self._frames_of(file, entry, [self.frames[row] for row in rows])
+                for row, frame in zip(rows, frames, strict=True):
                     try:
-                        yield row, frames[self.frames[row]]()
+                        yield row, frame()
                     except BadImageError as fault:
                         yield row, fault
         except BadImageError as fault:
             yield from ((row, fault) for row in rows)
 
+    def _frames_of(self, file: IO[bytes], entry: FileEntry, wanted: list[Any]) -> Frames:
+        if isinstance(wanted[0], TiffPlace):
+            reader = decoded(partial(TiffReader, file))
+            return [partial(decoded, partial(reader.picture, place)) for place in wanted]
+        frames = open_frames(file)
+        if self.single and len(frames) > 1:
+            raise InputError(
+                f"{printable(entry.path)} has {len(frames)} frames. Ingest with --frames "
+                "all to take each as an image, or with --frames first."
+            )
+        return [frames[number] for number in wanted]
+
+
+class _FileFrames(NamedTuple):
+    """What `FileRows.frames` holds for one file, and each frame's index on the file's axes."""
+
+    frames: Sequence[int | TiffPlace]
+    positions: dict[str, np.ndarray]
+
+
+_NO_FRAME, _ONE_FRAME = _FileFrames(range(0), {}), _FileFrames(range(1), {})
+
 
 @dataclass(frozen=True)
 class FileListing:
-    """The images of a container in natural order, and the paths of its other files."""
+    """The images of a container in natural order, and its other files.
+
+    Attributes
+    ----------
+    numbers, positions
+        Each frame's number in its file, and its index along each axis that the files name.
+    others
+        The files that are neither images, hidden nor excluded.
+    """
 
     rows: FileRows
+    numbers: list[int]
+    positions: dict[str, np.ndarray]
     excluded: list[str]
-    passed_over: list[str]
+    hidden: list[str]
+    others: list[FileEntry]
 
 
-def list_images(
-    container: Container,
-    entries: list[FileEntry],
-    frames: str,
-    include: Sequence[str] = (),
-    exclude: Sequence[str] = (),
-) -> FileListing:
+def list_images(container: Container, entries: list[FileEntry], choice: ImageChoice) -> FileListing:
     """Only files whose name leaves a doubt are opened, unless their frames must be counted."""
-    wanted, unwanted = _matcher(include or ["*"]), _matcher(exclude)
-    chosen, excluded = [], []
+    wanted, unwanted = _matcher(choice.include or ["*"]), _matcher(choice.exclude)
+    chosen, excluded, hidden = [], [], []
     for entry in sorted(entries, key=lambda entry: natural_key(entry.path)):
-        if wanted.match(entry.path) and not unwanted.match(entry.path):
-            chosen.append(entry)
-        else:
+        if not wanted.match(entry.path) or unwanted.match(entry.path):
             excluded.append(printable(entry.path))
-    counts = {entry.path: int(not _SYSTEM_FILE.search(entry.path)) for entry in chosen}
-    doubtful = [
-        entry
-        for entry in chosen
-        if counts[entry.path] and (frames == "all" or not _IMAGE_NAME.search(entry.path))
-    ]
-    counts |= _count_frames(container, doubtful, frames == "all")
-    found = [entry for entry in chosen for _ in range(counts[entry.path])]
-    numbers = [frame for count in counts.values() for frame in range(count)]
+        elif _SYSTEM_FILE.search(entry.path):
+            hidden.append(printable(entry.path))
+        else:
+            chosen.append(entry)
+    every_frame = choice.frames == "all"
+    doubtful = [entry for entry in chosen if every_frame or not _IMAGE_NAME.search(entry.path)]
+    looked_at = _find_frames(container, doubtful, choice)
+    files = [looked_at.get(entry.path, _ONE_FRAME) for entry in chosen]
+    counts = [len(file.frames) for file in files]
+    found = [entry for entry, count in zip(chosen, counts, strict=True) for _ in range(count)]
     fields = tuple([getattr(entry, name) for entry in found] for name in FileEntry._fields)
-    passed_over = [printable(path) for path, count in counts.items() if not count]
+    frames = [frame for file in files for frame in file.frames]
     return FileListing(
-        FileRows(container, fields, numbers, frames == "single"), excluded, passed_over
+        rows=FileRows(container, fields, frames, single=choice.frames == "single"),
+        numbers=[number for count in counts for number in range(count)],
+        positions=joined_positions([file.positions for file in files], counts),
+        excluded=excluded,
+        hidden=hidden,
+        others=[entry for entry, count in zip(chosen, counts, strict=True) if not count],
     )
 
 
@@ -154,35 +202,47 @@ def _reading_order(container: Container, entries: list[FileEntry]) -> Sequence[i
     return order
 
 
-def _count_frames(
-    container: Container, entries: list[FileEntry], every_frame: bool
-) -> dict[str, int]:
+def _find_frames(
+    container: Container, entries: list[FileEntry], choice: ImageChoice
+) -> dict[str, _FileFrames]:
     entries = [entries[row] for row in _reading_order(container, entries)]
     sequential = isinstance(container, Archive) and container.stream.compression
     step = max(1, len(entries)) if sequential else _FILES_A_TASK
     batches = [entries[start : start + step] for start in range(0, len(entries), step)]
-    count = partial(_frame_counts, container, every_frame)
+    find = partial(_frames_in_batch, container, choice)
     if len(batches) > 1:
-        counts = map_tasks("survey", count, batches, identity=container.version(entries))
+        found = map_tasks("survey", find, batches, identity=container.version(entries))
     else:
-        counts = list(map(count, batches))
-    return {path: number for batch in counts for path, number in batch.items()}
+        found = list(map(find, batches))
+    return {path: frames for batch in found for path, frames in batch.items()}
 
 
-def _frame_counts(
-    container: Container, every_frame: bool, entries: list[FileEntry]
-) -> dict[str, int]:
-    """Zero for what is not an image. A damaged image counts as one, to be reported in its turn."""
-    counts = {}
+def _frames_in_batch(
+    container: Container, choice: ImageChoice, entries: list[FileEntry]
+) -> dict[str, _FileFrames]:
+    """None for what is not an image. A damaged image has one, to be reported in its turn."""
+    found = {}
     with container.opener() as open_entry:
         for entry in entries:
-            is_image = bool(_IMAGE_NAME.search(entry.path))
+            named = bool(_IMAGE_NAME.search(entry.path))
             try:
                 with open_entry(entry) as file:
-                    is_image = is_image or looks_like_image(file.read(HEAD_BYTES))
-                    file.seek(0)
-                    frames = len(open_frames(file)) if is_image and every_frame else 1
+                    frames = _frames_in(file, named, choice)
             except BadImageError:
-                frames, is_image = 1, is_image or entry.place is not None
-            counts[entry.path] = frames * is_image
-    return counts
+                frames = _ONE_FRAME if named or entry.place is not None else _NO_FRAME
+            except AxesError as error:
+                raise InputError(f"{printable(entry.path)}: {error}") from None
+            found[entry.path] = frames
+    return found
+
+
+def _frames_in(file: IO[bytes], named_as_image: bool, choice: ImageChoice) -> _FileFrames:
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    if not (named_as_image or looks_like_image(head)):
+        return _NO_FRAME
+    if choice.frames != "all":
+        return _ONE_FRAME
+    if TIFF_START.match(head):
+        return _FileFrames(*decoded(lambda: TiffReader(file).index(choice.sample_axis)))
+    return _FileFrames(range(len(open_frames(file))), {})

@@ -1,8 +1,11 @@
 """One source file, perhaps compressed: its version, and the limit on what it may expand to."""
 
 import hashlib
+import io
 import lzma
+import os
 import tarfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +20,14 @@ from bigsubspace.storage.locations import Location
 
 EXPANSION_RATIO = 200
 EXPANSION_FLOOR = 4 << 30
-STREAM_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error, tarfile.TarError)
+STREAM_ERRORS = (
+    EOFError,
+    OSError,
+    lzma.LZMAError,
+    zlib.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "created", "LastModified")
@@ -35,10 +45,15 @@ def fingerprint(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class SourceFile:
-    """One file, read through its compression if it has any."""
+    """One file, or a compressed part of one, read through its compression if it has any.
+
+    The compression "zip" is that of the archive's `member`, and "zlib" of a stream at `start`.
+    """
 
     location: Location
     compression: str | None = None
+    member: str = ""
+    start: int = 0
 
     @classmethod
     def of(cls, location: Location) -> "SourceFile":
@@ -54,9 +69,22 @@ class SourceFile:
         self._info()  # Says so if a worker cannot see the file.
         with self.location.open() as file:
             try:
-                yield compr[self.compression](file, mode="rb") if self.compression else file
+                yield self._decompressed(file)
             except STREAM_ERRORS as error:
                 raise self.damaged(error) from None
+
+    def _decompressed(self, file: IO[bytes]) -> IO[bytes]:
+        if self.compression == "zip":
+            return zipfile.ZipFile(file).open(self.member)
+        if self.compression == "zlib":
+            file.seek(self.start)
+            return io.BufferedReader(_Inflating(file))
+        return compr[self.compression](file, mode="rb") if self.compression else file
+
+    def head(self, size: int) -> bytes:
+        """The first bytes, decompressed."""
+        with self.open() as file:
+            return file.read(size)
 
     def size(self) -> int:
         """The size as stored."""
@@ -81,10 +109,14 @@ class SourceFile:
 
     def too_large(self) -> InputError:
         """The error for a file that expands past `limit`."""
-        return InputError(
-            f"{self.location} expands to more than {self.limit():,} bytes. The limit is "
+        return InputError(f"{self.location} {self.too_large_text()}.")
+
+    def too_large_text(self) -> str:
+        """The end of a sentence about this file, or an array in it, that expands past `limit`."""
+        return (
+            f"expands to more than {self.limit():,} bytes. The limit is "
             f"{EXPANSION_RATIO} times an archive's size, and at least {EXPANSION_FLOOR >> 30} GiB. "
-            "If you trust it, unpack it yourself and ingest the result."
+            "If you trust it, unpack it yourself and ingest the result"
         )
 
     def drain(self, file: IO[bytes], copy: IO[bytes] | None = None) -> None:
@@ -100,3 +132,34 @@ class SourceFile:
         """Decompress once, where every worker can then seek."""
         with target.creating() as copy, self.open() as file:
             self.drain(file, copy)
+
+
+class _Inflating(io.RawIOBase):
+    """A zlib stream as a file, in which one can seek only forward."""
+
+    def __init__(self, packed: IO[bytes]) -> None:
+        self.packed, self.inflater, self.position = packed, zlib.decompressobj(), 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def readinto(self, buffer: Any) -> int:
+        content = b""
+        while not content and not self.inflater.eof:
+            packed = self.inflater.unconsumed_tail or self.packed.read(1 << 16)
+            content = self.inflater.decompress(packed, len(buffer))
+            if not (packed or content):
+                raise EOFError("a compressed part of it ends early")
+        buffer[: len(content)] = content
+        self.position += len(content)
+        return len(content)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        target = offset + (self.position if whence == os.SEEK_CUR else 0)
+        if whence == os.SEEK_END or target < self.position:
+            raise io.UnsupportedOperation("cannot seek back in a compressed stream")
+        while self.position < target and self.read(min(target - self.position, 1 << 20)):
+            pass
+        return self.position

@@ -1,31 +1,19 @@
-"""The columns of a set of images: from their folders, a pattern on their paths, or a table."""
+"""Columns from a pattern on the images' paths, or from the rows of a table."""
 
-import posixpath
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.labelling.label_tables import LabelTable
+from bigsubspace.ingestion.found_images import Columns
+from bigsubspace.ingestion.labelling.file_names import FileNames, path_key
+from bigsubspace.ingestion.labelling.label_tables import LABEL_HEADINGS, LabelTable
+from bigsubspace.ingestion.labelling.text import listed, plain_text, text_column
 
-Columns = dict[str, np.ndarray]
-_NAMES_SHOWN = 20
-
-
-def from_folders(paths: Sequence[str], top: str) -> Columns:
-    """The name of the folder that each file is in. `top` is the name of the source itself."""
-    folders = [path.rpartition("/")[0] for path in paths]
-    if any(folders) and not all(folders):
-        loose = [path for path, folder in zip(paths, folders, strict=True) if not folder]
-        raise InputError(
-            f"These images lie beside the class folders, so they have no label: {_listed(loose)}. "
-            "Move or --exclude them, or give --label-table or --label-pattern."
-        )
-    names = {folder: _composed(posixpath.basename(folder) or top) for folder in set(folders)}
-    return {"label": _text(map(names.__getitem__, folders))}
+NO_ROW = -1
+_TO_TAKE_THE_REST = "give --labelled-only (labelled_only=True in Python)"
 
 
 def from_pattern(paths: Sequence[str], pattern: str) -> Columns:
@@ -42,54 +30,79 @@ def from_pattern(paths: Sequence[str], pattern: str) -> Columns:
             f"--label-pattern {pattern!r} names no group. Name each part to keep, as in "
             r"'subject(?P<label>\d+)'."
         )
-    found = [compiled.search(_composed(path)) for path in paths]
+    found = [compiled.search(plain_text(path)) for path in paths]
     columns = {
-        name: _text((match and match[group]) or "" for match in found)
+        name: text_column((match and match[group]) or "" for match in found)
         for name, group in groups.items()
     }
-    blank = _blank_labels(columns)
+    blank = blank_labels(columns)
     if missed := [path for row, path in enumerate(paths) if not found[row] or row in blank]:
         raise InputError(
-            f"--label-pattern {pattern!r} finds no label in {_listed(missed)}. Change the pattern, "
+            f"--label-pattern {pattern!r} finds no label in {listed(missed)}. Change the pattern, "
             "or --exclude these files."
         )
     return columns
 
 
-def from_table(paths: Sequence[str], table: LabelTable, top: str, others: Iterable[str]) -> Columns:
-    """Each image's own row. Rows for `others`, files left out on purpose, are ignored."""
+def rows_by_name(
+    table: LabelTable, names: FileNames, paths: Sequence[str], files: Sequence[str], partial: bool
+) -> np.ndarray:
+    """The row for each image, which names it or its file. Rows for other `names` are ignored.
+
+    With `partial`, so are rows that name nothing, and an image without a row gets `NO_ROW`.
+    """
     if len(table.columns) < 2:
-        raise InputError(f"{table.name} has only a `path` column. Add one such as `label`.")
-    files = {_key(path): path for path in paths}
-    known = _Paths({*files, *map(_key, others)}, top)
+        raise InputError(f"{table.name} only names the files. Add a column such as `label`.")
     rows_of: dict[str, list[int]] = defaultdict(list)
-    faults: dict[str, list[str]] = defaultdict(list)
+    doubts: dict[str, list[str]] = defaultdict(list)
+    gaps: dict[str, list[str]] = defaultdict(list)
     for row, typed in enumerate(table.columns["path"]):
-        matches = known.meant_by(typed)
-        if len(matches) == 1:
+        if len(matches := names.meant_by(typed)) == 1:
             rows_of[matches[0]].append(row)
         else:
-            fault = "Rows that fit several files" if matches else "Rows with no image file"
-            faults[fault].append(f"{typed or 'an empty path'} (line {table.lines[row]})")
-    for key, path in files.items():
-        lines = [str(table.lines[row]) for row in rows_of[key]]
-        if not lines:
-            faults["Files with no row"].append(path)
-        elif len(lines) > 1:
-            faults["Files with duplicate rows"].append(f"{path} (lines {', '.join(lines)})")
-    if faults:
-        report = "".join(f"\n  {fault}: {_listed(names)}" for fault, names in faults.items())
+            faults = (
+                doubts["Rows that fit several files"]
+                if matches
+                else gaps["Rows with no image file"]
+            )
+            faults.append(f"{typed or 'an empty path'} (line {table.lines[row]})")
+    found = {}
+    for path, file in dict.fromkeys(zip(paths, files, strict=True)):
+        named = path if path_key(path) in rows_of else file
+        rows = rows_of.get(path_key(named), [])
+        found[path] = rows[0] if rows else NO_ROW
+        if not rows:
+            gaps["Files with no row"].append(file)
+        elif len(rows) > 1:
+            lines = ", ".join(str(table.lines[row]) for row in rows)
+            doubts["Files with duplicate rows"].append(f"{named} (lines {lines})")
+    if faults_by_kind := doubts | ({} if partial else gaps):
+        report = "".join(f"\n  {kind}: {listed(each)}" for kind, each in faults_by_kind.items())
+        remedy = "Give each image one row, with its path relative to the source."
+        if not doubts:
+            remedy = f"To take just the images that have a row, {_TO_TAKE_THE_REST}."
+        raise InputError(f"{table.name} does not match the images.{report}\n{remedy}")
+    return np.array([found[path] for path in paths])
+
+
+def from_rows(
+    table: LabelTable, rows: np.ndarray, paths: Sequence[str], partial: bool
+) -> tuple[Columns, np.ndarray]:
+    """The cells for each image, and which images have a label. All must, unless `partial`."""
+    cells = {name: values for name, values in table.columns.items() if name != "path"}
+    columns = {name: text_column(values)[rows] for name, values in cells.items()}
+    blank = sorted(blank_labels(columns))
+    if blank and not partial:
+        names = [f"{paths[image]} (line {table.lines[rows[image]]})" for image in blank]
         raise InputError(
-            f"{table.name} does not match the images.{report}\n"
-            "Give each image one row, with its path relative to the source, or --exclude it."
+            f"{table.name} has no label for {listed(names)}. Fill in these cells or, to leave out "
+            f"these images, {_TO_TAKE_THE_REST}."
         )
-    return _take(table, [rows_of[_key(path)][0] for path in paths], paths)
-
-
-def in_order(paths: Sequence[str], table: LabelTable) -> Columns:
-    """For the images of an array, which have an order but no names of their own."""
-    check_count(table.name, len(table.lines), len(paths))
-    return _take(table, range(len(paths)), paths)
+    labelled = rows != NO_ROW
+    labelled[blank] = False
+    if not labelled.any():
+        raise InputError(f"{table.name} has a label for none of the images. Check the table.")
+    return columns, labelled
 
 
 def check_count(name: str, labels: int, images: int) -> None:
@@ -100,63 +113,9 @@ def check_count(name: str, labels: int, images: int) -> None:
         )
 
 
-class _Paths:
-    """Finds the file that a typed path means."""
-
-    def __init__(self, keys: set[str], top: str) -> None:
-        self.keys, self.top = keys, _composed(top)
-        self.by_name: dict[str, list[str]] = defaultdict(list)
-        for key in keys:
-            self.by_name[posixpath.basename(key)].append(key)
-        self.by_ending: dict[str, dict[str, list[str]]] = {}
-
-    def meant_by(self, typed: str) -> list[str]:
-        """The path itself, the path after the source's own name, or paths that end in it."""
-        key = _key(typed)
-        parts = key.split("/")
-        inside = ("/".join(parts[i + 1 :]) for i, part in enumerate(parts) if part == self.top)
-        for candidate in (key, *inside):
-            if candidate in self.keys:
-                return [candidate]
-        return self._endings(parts[-1]).get(key, [])
-
-    def _endings(self, name: str) -> dict[str, list[str]]:
-        if name not in self.by_ending:
-            endings = self.by_ending[name] = defaultdict(list)
-            for key in self.by_name.get(name, ()):
-                parts = key.split("/")
-                for start in range(1, len(parts)):
-                    endings["/".join(parts[start:])].append(key)
-        return self.by_ending[name]
-
-
-def _take(table: LabelTable, rows: Sequence[int], paths: Sequence[str]) -> Columns:
-    columns = {name: _text(cells)[rows] for name, cells in table.columns.items() if name != "path"}
-    if blank := _blank_labels(columns):
-        names = [f"{paths[row]} (line {table.lines[rows[row]]})" for row in sorted(blank)]
-        raise InputError(f"{table.name} has no label for {_listed(names)}. Fill in these cells.")
-    return columns
-
-
-def _blank_labels(columns: Columns) -> set[int]:
-    """Other columns may be notes, with gaps."""
-    labels = next(iter(columns.values())) if len(columns) == 1 else columns.get("label")
+def blank_labels(columns: Columns) -> set[int]:
+    """The rows without a label. Other columns may be notes, with gaps."""
+    by_name = {name.lower(): values for name, values in columns.items()}
+    names = by_name if len(columns) == 1 else LABEL_HEADINGS
+    labels = next((by_name[name] for name in names if name in by_name), None)
     return set() if labels is None else set(np.flatnonzero(labels == "").tolist())
-
-
-def _key(path: str) -> str:
-    return posixpath.normpath(_composed(path).replace("\\", "/")).lstrip("/")
-
-
-def _composed(text: str) -> str:
-    """macOS spells an accented letter in a file name as two characters, and a keyboard as one."""
-    return unicodedata.normalize("NFC", text)
-
-
-def _text(values: Iterable[str]) -> np.ndarray:
-    return np.fromiter(values, object)
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,7 +1,7 @@
 """A run of images from any source, and its preparation into a block."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,6 +14,9 @@ from bigsubspace.ingestion.preparation.recipes import Recipe
 
 Faults = dict[int, str]
 
+# A chunk is decoded whole, so the images that share chunks are read together, up to this size.
+RUN_BYTES = 256 << 20
+
 
 class ImageRows(ABC):
     """Images in the order in which they are stored. A slice is all that a worker needs."""
@@ -23,6 +26,10 @@ class ImageRows(ABC):
 
     @abstractmethod
     def __getitem__(self, span: slice) -> Self: ...
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> Self:
+        """Only the images with these row numbers, which ascend."""
 
     @abstractmethod
     def paths(self) -> list[str]:
@@ -45,13 +52,17 @@ class ImageRows(ABC):
         return None
 
     @property
-    def stream(self) -> SourceFile | None:
-        """The one file that holds all the images, if there is one."""
-        return None
+    def read_together(self) -> int:
+        """How many images in a run cost much less to read at once than in parts."""
+        return 1
 
-    def reading_from(self, stream: SourceFile) -> Self:
-        """The same rows, from an unpacked copy of `stream`."""
-        return self
+    @abstractmethod
+    def packed_files(self) -> list[SourceFile]:
+        """The files that can only be read from their start, and so are worth unpacking."""
+
+    @abstractmethod
+    def reading_from(self, copies: Mapping[SourceFile, SourceFile]) -> Self:
+        """The same rows, from an unpacked copy of each of the `packed_files`."""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Recipe:
 
     def prepare(self, picture: Picture) -> np.ndarray:
         """Flatten transparency, mix channels, align, resize, pad and change depth. Round once."""
-        values = self._channels_of(self._opaque(picture))
+        values = self._channels_of(self._opaque(picture), picture.is_color)
         size = self.resize or values.shape[:2]
         dtype = np.dtype(DEPTHS[self.depth]) if self.depth else values.dtype
         mixes = values.ndim == 3 and self.color in ("gray", "mean")
@@ -111,13 +111,14 @@ class Recipe:
             )
         return flat
 
-    def _channels_of(self, values: np.ndarray) -> np.ndarray:
+    def _channels_of(self, values: np.ndarray, is_color: bool) -> np.ndarray:
         count = values.shape[2] if values.ndim == 3 else 1
         if self.channel is not None and not 0 <= self.channel < count:
             raise BadImageError(f"has {count} channels, so there is no --channel {self.channel}")
         if values.ndim == 3 and (count == 1 or self.channel is not None):
             return values[..., self.channel or 0]
-        if count not in (1, 3) and self.color in ("gray", "rgb"):
+        is_rgb = count == 3 and (is_color or self.color == "rgb")
+        if count > 1 and not is_rgb and self.color in ("gray", "rgb"):
             raise BadImageError(
                 f"has {count} channels, which are not red, green and blue, so it needs "
                 "--channel N, --color mean or --color keep"

@@ -1,26 +1,44 @@
-"""Choosing the array of images in a Zarr hierarchy: plain, xarray's, OME-Zarr or our own."""
+"""The arrays of a Zarr hierarchy: plain, xarray's, OME-Zarr or our own."""
 
+import posixpath
 import warnings
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import zarr
 
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.ingestion.stacks.stack_rows import StackRows
+from bigsubspace.ingestion.axes import Axis, Role
+from bigsubspace.ingestion.choice import ImageChoice
+from bigsubspace.ingestion.files.source_file import fingerprint, version_of
+from bigsubspace.ingestion.stacks.contents import WHOLE_FILE, Contents, SourceArray
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.failures import redact
 from bigsubspace.storage.locations import Location
-from bigsubspace.storage.values import storable
 from bigsubspace.storage.zarr_store import LocationStore
 
 
-def open_stack(
-    location: Location, array: str | None, sample_axis: Sequence[int | str], sparse: bool
-) -> tuple[StackRows, dict[str, np.ndarray], dict[str, Any]]:
-    """The images, the columns that lie beside them, and the attributes of their array."""
+class ZarrArray(SourceArray):
+    """The array in `folder`, read with the checks of `StoredArray`."""
+
+    def __init__(
+        self, array: zarr.Array, folder: Location, sparse: bool = False, axes: tuple[Axis, ...] = ()
+    ) -> None:
+        self.stored, self.folder = StoredArray.of(array, sparse), folder
+        self.shape, self.dtype, self.chunks = array.shape, self.stored.dtype, self.stored.chunks
+        self.axes = axes or tuple(map(Axis.named, _dimension_names(array)))
+
+    def select(self, box: tuple[slice, ...]) -> np.ndarray:
+        return self.stored.select(box or (slice(None),))
+
+    def version(self) -> str:
+        files = {} if self.stored.identity else self.folder.files()
+        listed = sorted((path, version_of(info)) for path, info in files.items())
+        return fingerprint(self.stored.identity, listed)
+
+
+def contents(location: Location, choice: ImageChoice) -> Contents:
+    """The array of images, and the vectors that lie beside it."""
     try:
         root = zarr.open(location.url if location.is_local else LocationStore(location), mode="r")
     except StoreError:
@@ -28,39 +46,37 @@ def open_stack(
     except (ValueError, KeyError, TypeError, OSError) as error:
         raise InputError(f"Cannot open {location} as Zarr: {redact(str(error))}") from None
     if isinstance(root, zarr.Array):
-        if array is not None:
-            raise InputError(f"{location} is one array. Leave out --array.")
-        rows = StackRows.of(StoredArray.of(root, sparse), location.name, _axes(root), sample_axis)
-        return replace(rows, folder=location), {}, dict(root.attrs)
-    path, images = _choose(location, root, array)
-    folder, _, name = path.rpartition("/")
+        images = ZarrArray(root, location, choice.sparse)
+        return Contents({WHOLE_FILE: images}, recipe=_recipe(images, root))
+    path, array = _choose(location, root, choice.array)
+    folder, name = posixpath.split(path)
     group: Any = root[folder] if folder else root
-    sparse = sparse or "image-label" in _ome(group)  # Masks are mostly background.
-    axes = _ome_axes(group, name) or _axes(images)
-    rows = StackRows.of(
-        StoredArray.of(images, sparse), f"{location.name}/{path}", axes, sample_axis
-    )
-    along = [axes[axis] for axis in rows.samples] if axes else None
-    columns = {
-        key: storable(key, StoredArray.of(column).read(0, len(rows)))
-        for key, column in sorted(_arrays(group, 0).items())
-        if column.shape == (len(rows),) and _axes(column) in (None, along) and [key] != along
+    sparse = choice.sparse or "image-label" in _ome(group)  # Masks are mostly background.
+    images = ZarrArray(array, location / path, sparse, _ome_axes(group, name))
+    vectors = {
+        posixpath.join(folder, key): ZarrArray(vector, location / posixpath.join(folder, key))
+        for key, vector in _arrays(group, 0).items()
+        if vector.ndim == 1 and _dimension_names(vector) != [key]
     }
-    return replace(rows, folder=location / path), columns, dict(images.attrs)
+    return Contents(vectors | {path: images}, default=path, recipe=_recipe(images, array))
 
 
-def _choose(location: Location, root: zarr.Group, array: str | None) -> tuple[str, zarr.Array]:
-    if array is None and (scales := _ome(root).get("multiscales")):
-        array = scales[0]["datasets"][0]["path"]  # The full resolution.
-    path = (array or "images").strip("/")
+def _choose(location: Location, root: zarr.Group, wanted: str | None) -> tuple[str, zarr.Array]:
+    """The whole hierarchy, which may be vast, is listed only if the usual place has no array."""
+    scales = _ome(root).get("multiscales")
+    usual = scales[0]["datasets"][0]["path"] if scales else "images"  # The full resolution.
+    path = (wanted or usual).strip("/")
     if isinstance(found := root.get(path), zarr.Array):
         return path, found
-    stacks = {key: node for key, node in sorted(_arrays(root, None).items()) if node.ndim > 1}
-    if array is None and len(stacks) == 1:
-        return next(iter(stacks.items()))
-    listed = ", ".join(f"{key} {node.shape}" for key, node in list(stacks.items())[:10])
-    problem = f"has no array {array}" if array else "does not say which array holds the images"
-    raise InputError(f"{location} {problem}. Choose with --array from: {listed or 'none'}.")
+    nodes = {key: node for key, node in _arrays(root, None).items() if node.ndim > 1}
+    arrays = {key: ZarrArray(node, location / key) for key, node in nodes.items()}
+    path = Contents(arrays).choose(str(location), wanted or (usual if scales else None))
+    return path, nodes[path]
+
+
+def _recipe(images: ZarrArray, array: zarr.Array) -> dict[str, Any] | None:
+    recipe = array.attrs.get("recipe") if images.stored.identity else None
+    return dict(recipe) if isinstance(recipe, dict) else None
 
 
 def _arrays(group: zarr.Group, depth: int | None) -> dict[str, zarr.Array]:
@@ -75,15 +91,31 @@ def _ome(group: zarr.Group) -> dict[str, Any]:
     return attributes.get("ome", attributes)
 
 
-def _ome_axes(group: zarr.Group, name: str) -> list[str] | None:
+def _ome_axes(group: zarr.Group, name: str) -> tuple[Axis, ...]:
     for scale in _ome(group).get("multiscales", []):
         if name in (level["path"] for level in scale["datasets"]):
             axes = scale.get("axes", "tczyx")  # Before version 0.3 there were always these five.
-            return [axis["name"] if isinstance(axis, dict) else axis for axis in axes]
-    return None
+            return _by_type([axis if isinstance(axis, dict) else {"name": axis} for axis in axes])
+    return ()
 
 
-def _axes(array: zarr.Array) -> list[str] | None:
+def _by_type(described: list[dict[str, str]]) -> tuple[Axis, ...]:
+    """Names are free. The last two axes of space are y and x, unless others are called so."""
+    axes = [Axis.named(axis["name"]) for axis in described]
+    space = [at for at, axis in enumerate(described) if axis.get("type") == "space"]
+    roles: dict[int, Role] = {}
+    if len(space) > 1 and not {"y", "x"} <= {axes[at].role for at in space}:
+        roles = {space[-2]: "y", space[-1]: "x"}
+    elif space:
+        roles = {at: axes[at].role for at in space if axes[at].role in ("y", "x")}
+    roles |= {at: "channel" for at, axis in enumerate(described) if axis.get("type") == "channel"}
+    return tuple(
+        axis._replace(role=roles.get(at, "")) if described[at].get("type") else axis
+        for at, axis in enumerate(axes)
+    )
+
+
+def _dimension_names(array: zarr.Array) -> list[str]:
     names: Any = getattr(array.metadata, "dimension_names", None)
     names = names or array.attrs.get("_ARRAY_DIMENSIONS")
-    return list(names) if names else None
+    return list(names or ())

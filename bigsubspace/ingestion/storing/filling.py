@@ -1,5 +1,6 @@
-"""Writing prepared images into a draft: one task for each shard, resumable under a checkpoint."""
+"""Writing prepared images into a draft: tasks of whole shards, resumable under a checkpoint."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.ingestion.files.source_file import SourceFile
-from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
+from bigsubspace.ingestion.preparation.image_rows import RUN_BYTES, Faults, ImageRows, Preparation
 from bigsubspace.ingestion.storing.targets import declare
 from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import PENDING
 from bigsubspace.storage.shards import Layout
 from bigsubspace.storage.transaction import ArrayWriter, Draft
@@ -17,7 +19,7 @@ from bigsubspace.storage.transaction import ArrayWriter, Draft
 
 @dataclass(frozen=True)
 class NumberedRows:
-    """The images of one shard. The draft's token stands for their source, in a checkpoint."""
+    """A task's images, and the number of the first. The draft's token stands for their source."""
 
     start: int
     rows: ImageRows
@@ -51,23 +53,40 @@ def fill_images(
 
 def seekable(draft: Draft, rows: ImageRows) -> ImageRows:
     """Unpack a compressed source once, or each task would decompress all that precedes its part."""
-    if rows.stream is None or rows.stream.compression is None:
+    packed = enumerate(rows.packed_files())
+    copies = {file: draft.location / f"{PENDING}/unpacked/{number}" for number, file in packed}
+    if not copies:
         return rows
-    copy = draft.location / f"{PENDING}/unpacked"
-    map_tasks("unpack", partial(SourceFile.unpack, rows.stream), [copy], identity=draft.token)
-    return rows.reading_from(SourceFile(copy))
+    map_tasks("unpack", _unpack, list(copies.items()), identity=draft.token)
+    return rows.reading_from({file: SourceFile(copy) for file, copy in copies.items()})
+
+
+def _unpack(job: tuple[SourceFile, Location]) -> None:
+    packed, copy = job
+    packed.unpack(copy)
 
 
 def _prepare_into(writer: ArrayWriter, rows: ImageRows, preparation: Preparation) -> Faults:
-    partitions = [NumberedRows(start, rows[start:stop]) for start, stop in writer.spans]
+    spans, step = writer.spans, _shards_a_task(writer.array.layout, rows.read_together)
+    groups = [spans[first : first + step] for first in range(0, len(spans), step)]
+    partitions = [NumberedRows(group[0][0], rows[group[0][0] : group[-1][1]]) for group in groups]
     write = partial(_write_partition, writer, preparation)
     results = map_tasks("ingest", write, partitions, identity=writer.token)
     return dict(sorted(fault for faults in results for fault in faults.items()))
 
 
+def _shards_a_task(layout: Layout, read_together: int) -> int:
+    """One, unless the source's chunks are longer, and would be decoded again for each shard."""
+    shard_bytes = layout.shard_rows * math.prod(layout.shape[1:]) * layout.dtype.itemsize
+    return max(1, min(2 * read_together // layout.shard_rows, RUN_BYTES // shard_bytes))
+
+
 def _write_partition(writer: ArrayWriter, preparation: Preparation, part: NumberedRows) -> Faults:
     block, faults = preparation.block(part.rows)
-    writer.write(part.start, block)
+    shard_rows = writer.array.layout.shard_rows
+    ends = range(shard_rows - (writer.kept + part.start) % shard_rows, len(block), shard_rows)
+    for start, shard in zip([0, *ends], np.split(block, ends), strict=True):
+        writer.write(part.start + start, shard)
     return {part.start + row: fault for row, fault in faults.items()}
 
 

@@ -1,0 +1,53 @@
+"""Which column of a dataset is its label, and how large its classes are."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.manifest import Manifest
+
+ROWS_JUDGED = 100_000
+
+# The columns that say where an image came from, or how it is to be tested.
+_BOOKKEEPING = re.compile(r"images|path|frame|series|split|folds?|[tzc]|axis_\d+")
+
+
+def label_column(names: Sequence[str], first_rows: Callable[[str], np.ndarray]) -> str | None:
+    """`label`, or else the only column that could be the label. None if there is no such one.
+
+    `first_rows` gives up to `ROWS_JUDGED` values of a column. Measurements and dates cannot be
+    labels. Nor, beside another column, can one whose values all differ.
+    """
+    if "label" in names:
+        return "label"
+    others = [name for name in names if not _BOOKKEEPING.fullmatch(name)]
+
+    def could_be(name: str) -> bool:
+        values = first_rows(name)
+        if values.ndim > 1 or values.dtype.kind in "cmM":
+            return False
+        if values.dtype.kind == "f" and not np.array_equal(values, np.rint(values)):
+            return False
+        return len(others) == 1 or len(set(values.tolist())) < len(values)
+
+    found = list(islice(filter(could_be, others), 2))
+    return found[0] if len(found) == 1 else None
+
+
+def class_sizes(store: Url) -> tuple[str | None, Counter[object]]:
+    """A dataset's `label_column`, and the number of images that have each of its values."""
+    location = Location.of(store)
+    manifest = Manifest.read(location)
+    arrays = {name: ShardedArray.open(location, manifest, name) for name in manifest.arrays}
+    name = label_column(list(arrays), lambda name: arrays[name].read(0, ROWS_JUDGED))
+    sizes: Counter[object] = Counter()
+    if name is None or len(arrays[name].shape) > 1:
+        return None, sizes
+    for shard in arrays[name].layout.shards:
+        sizes.update(arrays[name].read(*arrays[name].layout.span(shard)).tolist())
+    return name, sizes

@@ -1,0 +1,81 @@
+"""Finding the file that a cell of a table means."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from bigsubspace.ingestion.labelling.text import plain_text
+
+_IMAGE_ENDING = re.compile(r"\.(png|jpe?g|tiff?|p[bgp]m|bmp|gif|webp)$", re.IGNORECASE)
+# A spreadsheet drops the zeros before a number, and pandas may add one behind it.
+_PADDED_NUMBER = re.compile(r"(?<![^/])0*(\d+)(\.0)?$")
+
+
+def path_key(path: str) -> str:
+    """A path in the one form in which paths are compared."""
+    return posixpath.normpath(plain_text(path).replace("\\", "/")).lstrip("/")
+
+
+class FileNames:
+    """The `paths` of a source, relative to its folder `top`."""
+
+    def __init__(self, paths: Iterable[str], top: str) -> None:
+        self._keys, self._top = {path_key(path) for path in paths}, plain_text(top)
+        self._whole = _Spellings(((key, key) for key in self._keys), self._top)
+
+    def spelled_out(self, typed: str) -> list[str]:
+        """The keys of the files that `typed` could name, extension and all."""
+        return self._whole.find(path_key(typed))
+
+    def meant_by(self, typed: str) -> list[str]:
+        """As `spelled_out` or, failing that, with no extension or another image's."""
+        key = path_key(typed)
+        found = self._whole.find(key) or self._stems.find(_IMAGE_ENDING.sub("", key))
+        return found or self._numbers.find(_PADDED_NUMBER.sub(r"\1", key))
+
+    @cached_property
+    def _stems(self) -> "_Spellings":
+        return _Spellings(((posixpath.splitext(key)[0], key) for key in self._keys), self._top)
+
+    @cached_property
+    def _numbers(self) -> "_Spellings":
+        stems = ((posixpath.splitext(key)[0], key) for key in self._keys)
+        return _Spellings(
+            ((_PADDED_NUMBER.sub(r"\1", stem), key) for stem, key in stems), self._top
+        )
+
+
+class _Spellings:
+    """Files by one spelling of their paths."""
+
+    def __init__(self, spelled: Iterable[tuple[str, str]], top: str) -> None:
+        self.top = top
+        self.by_path: dict[str, list[str]] = defaultdict(list)
+        self.by_name: dict[str, list[str]] = defaultdict(list)
+        self.by_ending: dict[str, dict[str, list[str]]] = {}
+        for path, key in sorted(spelled):
+            if path not in self.by_path:
+                self.by_name[posixpath.basename(path)].append(path)
+            self.by_path[path].append(key)
+
+    def find(self, typed: str) -> list[str]:
+        """The path itself, the path after the source's own name, or paths that end in it."""
+        parts = typed.split("/")
+        if parts[-1] not in self.by_name:
+            return []
+        inside = ("/".join(parts[i + 1 :]) for i, part in enumerate(parts) if part == self.top)
+        for candidate in (typed, *inside):
+            if candidate in self.by_path:
+                return self.by_path[candidate]
+        return self._endings(parts[-1]).get(typed, [])
+
+    def _endings(self, name: str) -> dict[str, list[str]]:
+        if name not in self.by_ending:
+            endings = self.by_ending[name] = defaultdict(list)
+            for path in self.by_name[name]:
+                parts = path.split("/")
+                for start in range(1, len(parts)):
+                    endings["/".join(parts[start:])] += self.by_path[path]
+        return self.by_ending[name]

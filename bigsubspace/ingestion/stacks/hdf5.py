@@ -1,0 +1,159 @@
+"""HDF5 files, netCDF-4 and NeXus among them, through h5py. No other file is ever opened."""
+
+import math
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import h5py
+import hdf5plugin  # noqa: F401  (it registers Blosc, Zstandard, LZ4, bitshuffle and others)
+import numpy as np
+
+from bigsubspace.errors import BigsubspaceError, InputError
+from bigsubspace.ingestion.axes import Axis
+from bigsubspace.ingestion.choice import ImageChoice
+from bigsubspace.ingestion.files.source_file import SourceFile
+from bigsubspace.ingestion.stacks.contents import Contents, SourceArray
+
+_MOST_LINKS = 16
+_NETCDF_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_ELSEWHERE = "is kept in another file, {}, which is not opened unasked. Ingest that file itself"
+
+
+@dataclass(frozen=True)
+class Hdf5Array(SourceArray):
+    """The dataset at `path`."""
+
+    stream: SourceFile
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    axes: tuple[Axis, ...] = ()
+    chunks: tuple[int, ...] = ()
+    fault: str | None = None
+
+    def version(self) -> str:
+        return self.stream.version()
+
+    def select(self, box: tuple[slice, ...]) -> np.ndarray:
+        with opened(self.stream) as file:
+            values = np.atleast_1d(file[self.path][box])
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+@contextmanager
+def opened(stream: SourceFile) -> Iterator[h5py.File]:
+    """The open file. Whatever goes wrong in reading it names it as damaged."""
+    if stream.compression:
+        raise InputError(f"{stream.location} is HDF5 inside {stream.compression}. Unpack it first.")
+    with stream.open() as raw:
+        try:
+            # No chunk is read twice, so a cache of them would only add a copy.
+            with h5py.File(raw, "r", rdcc_nbytes=0) as file:
+                yield file
+        except (BigsubspaceError, MemoryError):
+            raise
+        except Exception as error:  # h5py answers damage with almost any type.
+            raise stream.damaged(error) from None
+
+
+def contents(stream: SourceFile, choice: ImageChoice) -> Contents:
+    """Every dataset of numbers or text."""
+    with opened(stream) as file:
+        found = datasets(stream, file, choice.array)
+        return Contents({path: array_of(stream, each, choice) for path, each in found.items()})
+
+
+def datasets(stream: SourceFile, file: h5py.File, wanted: str | None) -> dict[str, h5py.Dataset]:
+    """Each dataset once, however many links it has. That at `wanted` is listed by that path."""
+    found, links = {}, []
+
+    def note(path: str, link: object) -> None:
+        if isinstance(link, h5py.ExternalLink):
+            links.append(f"{path} {_ELSEWHERE.format(link.filename)}")
+
+    file.visititems(lambda path, node: found.update({path: node} if _holds_values(node) else {}))
+    file.visititems_links(note)
+    path = (wanted or "images").strip("/")
+    if _holds_values(named := _follow(stream, file, path)):
+        return {key: node for key, node in found.items() if node != named} | {path: named}
+    if links and wanted is None and not any(node.ndim > 2 for node in found.values()):
+        raise InputError(f"{stream.location}/{links[0]}.")
+    return found
+
+
+def array_of(stream: SourceFile, dataset: h5py.Dataset, choice: ImageChoice) -> Hdf5Array:
+    """A handle that workers can read the dataset by."""
+    return Hdf5Array(
+        stream,
+        dataset.name,
+        dataset.shape or (1,),
+        dataset.dtype.newbyteorder("="),
+        axes=_axes(dataset),
+        chunks=dataset.chunks or (),
+        fault=_fault(stream, dataset, choice.sparse),
+    )
+
+
+def _holds_values(node: h5py.HLObject | None) -> bool:
+    if not isinstance(node, h5py.Dataset) or node.shape is None:
+        return False
+    if node.is_scale and _NETCDF_DIMENSION in str(node.attrs.get("NAME")):
+        return False
+    references = h5py.check_ref_dtype(node.dtype) and "MATLAB_class" in node.attrs
+    return bool(node.dtype.kind != "O" or h5py.check_string_dtype(node.dtype) or references)
+
+
+def _follow(stream: SourceFile, file: h5py.File, path: str) -> h5py.HLObject | None:
+    """What is at `path`. Links are followed a step at a time, since h5py would leave the file."""
+    node, steps, followed = file, path.split("/"), 0
+    while steps:
+        if (step := steps.pop(0)) in ("", "."):
+            continue
+        link = node.get(step, getlink=True) if isinstance(node, h5py.Group) else None
+        if isinstance(link, h5py.ExternalLink):
+            raise InputError(f"{stream.location}/{path} {_ELSEWHERE.format(link.filename)}.")
+        if link is None or followed > _MOST_LINKS:
+            return None
+        if isinstance(link, h5py.SoftLink):
+            node = file if link.path.startswith("/") else node
+            steps, followed = [*link.path.split("/"), *steps], followed + 1
+        else:
+            node = node[step]
+    return node
+
+
+def _axes(dataset: h5py.Dataset) -> tuple[Axis, ...]:
+    """Each is named by its label or else, as in netCDF, by the scale that is attached to it."""
+    if dataset.is_scale and dataset.ndim == 1:
+        return (Axis.named(posixpath.basename(dataset.name)),)
+    names = [
+        dimension.label or (posixpath.basename(dimension[0].name) if len(dimension) else "")
+        for dimension in dataset.dims
+    ]
+    return tuple(map(Axis.named, names)) if any(names) else ()
+
+
+def _fault(stream: SourceFile, dataset: h5py.Dataset, sparse: bool) -> str | None:
+    if dataset.is_virtual:
+        return _ELSEWHERE.format(next((part.file_name for part in dataset.virtual_sources()), ""))
+    if dataset.external:
+        return _ELSEWHERE.format(dataset.external[0][0])
+    if dataset.nbytes > stream.limit():
+        return stream.too_large_text()
+    settings = dataset.id.get_create_plist()
+    for number in (settings.get_filter(place)[0] for place in range(settings.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            return f"needs HDF5 filter {number}, which is not installed. Repack it with gzip"
+    if dataset.chunks:
+        grid = (-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True))
+        unwritten = dataset.id.get_num_chunks() < math.prod(grid)
+    else:
+        unwritten = dataset.size and not dataset.id.get_storage_size()
+    if unwritten and not sparse:
+        return (
+            "has parts that were never written, as when a recording is broken off. If they are "
+            "meant to be blank, give --sparse (sparse=True in Python)"
+        )
+    return None
