@@ -135,7 +135,8 @@ def test_many_classes_take_one_product_and_few_are_done_again(folded, dtype, kin
 @pytest.mark.parametrize(
     ("scale", "offset"), [(1, 0), (1, 1e4), (1e-22, 0), (1e-44, 0), (1e19, 0), (1e45, 0)]
 )
-def test_rows_nearer_to_a_border_than_float32_can_tell(folded, width, scale, offset):
+def test_rows_nearer_to_a_border_than_float32_can_tell(folded, width, scale, offset, monkeypatch):
+    monkeypatch.setattr("bigsubspace.core.rules.fast_predict.FLOAT32_TIMES", (0, 0))
     rng = np.random.default_rng(0)
     means, rows = rng.standard_normal((2, width)), rng.standard_normal((400, width))
     normal = (means[1] - means[0]) / np.linalg.norm(means[1] - means[0])

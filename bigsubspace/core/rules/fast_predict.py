@@ -23,7 +23,7 @@ FEWEST_ROWS = 32
 # This share of a unit of the rounded axes is more than float64 loses on either way.
 FLOAT64_SLACK = 1e-3
 # In float32 multiply-adds, each way's time to take in one pixel, and to multiply it by one weight.
-INTEGER_TIMES, FLOAT32_TIMES, FLOAT64_TIMES = (5, 0.5), (20, 1), (40, 2)
+INTEGER_TIMES, FLOAT32_TIMES, FLOAT64_TIMES = (15, 0.5), (50, 1), (30, 2)
 
 
 @dataclass(frozen=True)

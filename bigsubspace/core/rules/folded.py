@@ -19,12 +19,12 @@ SMALLEST = np.finfo(np.float32).smallest_normal
 
 @dataclass(frozen=True)
 class FoldedRule:
-    """The costs ``(rows - origin, 1) @ weights.T`` of the `classes` that can occur, in float32.
+    """The costs ``(rows - origin, 1) @ weights`` of the `classes` that can occur, in float32.
 
     Attributes
     ----------
     origin : ndarray of shape (p,)
-    weights : ndarray of shape (classes, p + 1)
+    weights : ndarray of shape (p + 1, classes)
     classes : ndarray
     gain, level : float32
         The most that a row of length 1 can add to a cost, and the largest cost at the origin.
@@ -46,28 +46,28 @@ class FoldedRule:
         levels = -2 * rule.log_scores(scores[None])[0, classes]
         levels -= (levels.max() + levels.min()) / 2
         gain = np.float32(np.linalg.norm(slopes, axis=1).max()) + SMALLEST * len(origin)
-        weights = np.column_stack([slopes, levels]).astype(np.float32)
+        weights = np.vstack([slopes.T, levels]).astype(np.float32, order="C")
         return cls(origin, weights, classes, gain, np.float32(levels.max()))
 
     def predict_roughly(self, rows: np.ndarray) -> np.ndarray:
         """The class number of each row, or `IN_DOUBT` if rounding or overflow could change it."""
-        (c, width), best = self.weights.shape, np.empty(len(rows), np.intp)
+        (width, c), best = self.weights.shape, np.empty(len(rows), np.intp)
         count = -(-width // PANEL_WIDTH)
         length = -(-width // count)
         # A sum of n rounded products errs by under (n + 3) / 2 epsilons of |row| |weights|, in any
         # order. Two costs are compared, and the rest covers the rounding of the bound itself.
         share = 1.02 * (length + count + 8) * SINGLE
-        parts = tiles(len(rows), c + width, at_least=min(PRODUCT_ROWS, 4 * c))
+        parts = tiles(len(rows), (c + width) // 2, at_least=min(PRODUCT_ROWS, max(4 * c, 128)))
         height = len(rows[parts[0]])
         affine, sums = np.ones((height, width), np.float32), np.empty((height, c), np.float32)
         for tile in parts:
             inputs, costs = affine[: len(rows[tile])], sums[: len(rows[tile])]
             centred = np.subtract(rows[tile], self.origin, out=inputs[:, :-1])
             lengths = np.sqrt(np.vecdot(centred, centred) + width * SMALLEST)
-            np.matmul(inputs[:, :length], self.weights[:, :length].T, out=costs)
+            np.matmul(inputs[:, :length], self.weights[:length], out=costs)
             for start in range(length, width, length):
                 panel = slice(start, start + length)
-                costs += inputs[:, panel] @ self.weights[:, panel].T
+                costs += inputs[:, panel] @ self.weights[panel]
             # Doubled, the size overflows before any cost can, and then every class is in doubt.
             sizes = 2 * (lengths * self.gain + self.level)
             best[tile] = clear_winners(costs, share / 2 * sizes + width * SMALLEST)
