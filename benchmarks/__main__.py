@@ -3,7 +3,15 @@
 import argparse
 import sys
 
-from benchmarks import classifying, fitting, harness, ingesting, many_classes, starting  # noqa: F401  (they add the jobs)
+from benchmarks import (  # noqa: F401  (they add the jobs)
+    classifying,
+    fitting,
+    harness,
+    ingesting,
+    many_classes,
+    preprocessing,
+    starting,
+)
 
 
 def main():

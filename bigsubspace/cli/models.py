@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bigsubspace.cli.options import LARGE_BYTES, together, use_processes_if
+from bigsubspace.cli.steps import step_options, steps_of
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def _shrinkage(context: click.Context, parameter: click.Parameter, text: Any) ->
 
 model_options = together(
     click.option("--label", default="label", metavar="COLUMN", help="The column of class labels."),
+    step_options,
     click.option("--standardize", is_flag=True, help="Bring each image to mean 0 and variance 1."),
     click.option(
         "--shrinkage",
@@ -66,6 +68,8 @@ class Settings:
     """The values of `model_options`."""
 
     label: str = "label"
+    preprocess: tuple[str, ...] = ()
+    mask: str | None = None
     standardize: bool = False
     shrinkage: float | str | None = None
     qda_shrinkage: float | None = None
@@ -82,7 +86,9 @@ class Settings:
 
         if "lda" not in subspaces and None not in (self.shrinkage, self.qda_shrinkage):
             raise InputError("Without LDA, --shrinkage means --qda-shrinkage. Give one of them.")
+        shared: dict[str, object]
         shared = {"standardize": self.standardize, "solver": self.solver, "random_state": self.seed}
+        shared["preprocess"] = steps_of(self.preprocess, self.mask)
         spaces = {name: new_subspace(name).set_params(**shared) for name in subspaces}
         rules = {name: new_classifier(name) for name in classifiers}
         everything = spaces | rules

@@ -160,7 +160,7 @@ def _trainers(job: Job, route: type[Route] | None) -> Iterator[Trainer]:
     sizes = {ceil(folds / (fewest_batches * split)) for split in range(1, MOST_FOLDS_AT_ONCE + 1)}
     # A step's output is worth keeping if any later pass would have to make it again.
     is_reread = job.pairings or route is not CovarianceRoute
-    can_keep = is_reread and any(view.preparation for view in job.views)
+    can_keep = is_reread and any(view.is_costly for view in job.views)
     for keeps_steps in (True, False) if can_keep else (False,):
         for at_once in sorted(sizes, reverse=True):
             yield Trainer(job, route, at_once, keeps_steps)

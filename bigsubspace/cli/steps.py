@@ -1,0 +1,69 @@
+"""``--preprocess`` and ``--mask``, and the list of steps that they stand for."""
+
+import io
+from typing import TYPE_CHECKING
+
+import click
+
+from bigsubspace.cli.options import together
+from bigsubspace.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from bigsubspace.estimators.steps import Mask
+
+STEP_NAMES = ("lighting", "gabor")
+
+
+def _step_names(context: click.Context, parameter: click.Parameter, text: str) -> tuple[str, ...]:
+    if text.lower() == "none":
+        return ()
+    choice = click.Choice(STEP_NAMES, case_sensitive=False)
+    return tuple(choice.convert(name.strip(), parameter, context) for name in text.split(","))
+
+
+step_options = together(
+    click.option(
+        "--preprocess",
+        metavar="STEP,STEP",
+        default="none",
+        callback=_step_names,
+        help="What each image goes through first: lighting, gabor, both in that order, or none.",
+    ),
+    click.option(
+        "--mask",
+        metavar="FILE",
+        help="A weight for each pixel, as an image or a .npy array. Black pixels are left out.",
+    ),
+)
+
+
+def steps_of(names: tuple[str, ...], mask: str | None) -> "list[str | Mask] | None":
+    """The value of `preprocess`. The mask comes last, but before gabor, which leaves no pixels."""
+    from bigsubspace.estimators.steps import Mask
+
+    steps: list[str | Mask] = list(names)
+    if mask is not None:
+        steps.insert(names.index("gabor") if "gabor" in names else len(names), Mask(_weights(mask)))
+    return steps or None
+
+
+def _weights(url: str) -> "np.ndarray":
+    import numpy as np
+
+    from bigsubspace.ingestion.decoders.decoded import BadImageError
+    from bigsubspace.ingestion.decoders.decoding import decoded, open_frames
+    from bigsubspace.ingestion.preparation.recipes import Recipe
+    from bigsubspace.storage.locations import Location
+
+    if (content := Location.of(url).read()) is None:
+        raise InputError(f"There is no mask at {url}. Give an image file or a .npy array.")
+    try:
+        if content.startswith(np.lib.format.MAGIC_PREFIX):
+            return decoded(lambda: np.load(io.BytesIO(content)))
+        image = Recipe(background="black").prepare(open_frames(io.BytesIO(content))[0]())
+    except BadImageError as fault:
+        raise InputError(f"The mask {url} {fault}. Give a grey image or a .npy array.") from None
+    # Programs write white as 1, 255 or 65535.
+    return image / (image.max() or 1)
