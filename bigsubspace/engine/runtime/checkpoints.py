@@ -1,7 +1,7 @@
 """Results of finished tasks, kept in storage so that an interrupted job can resume.
 
-A result's name is a hash of the data's identity, the task's function with all its settings, and
-the package version. Nothing made from other data or settings can be found under that name.
+A result's name is a hash of the data's identity, the task's function with all its settings and
+any code of the user's, and the package version. Nothing else can be found under that name.
 """
 
 import dataclasses
@@ -14,9 +14,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from dask.base import tokenize
-
 from bigsubspace import __version__
+from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.arrays import unseen
 from bigsubspace.storage.locations import Location
@@ -111,7 +110,7 @@ def job_key(name: str, identity: str | None, *settings: object) -> str:
             "Zarr array from other software can change without trace. Use the arrays of "
             "bs.open_dataset as they come (bs.write_dataset stores any array), or NumPy arrays."
         )
-    return f"{name}-{tokenize(identity, *settings)}"
+    return f"{name}-{fingerprint(identity, *settings)}"
 
 
 def active_checkpoint() -> Checkpoint | None:

@@ -11,11 +11,11 @@ from itertools import compress
 from typing import Any, TypeVar
 
 import dask
-from dask.base import tokenize
 from dask.core import flatten
 from dask.task_spec import DataNode, Task, TaskRef
 
 from bigsubspace.engine.runtime.checkpoints import Checkpoint, active_checkpoint, job_key
+from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.engine.runtime.progress import progress
 from bigsubspace.engine.runtime.resources import local_resources
 from bigsubspace.engine.runtime.schedulers import run_graph
@@ -186,7 +186,7 @@ def _remembered(
 
 
 def _item_key(folder: str, item: Any) -> str:
-    return f"{folder}/{tokenize(item)}"
+    return f"{folder}/{fingerprint(item)}"
 
 
 def map_tasks(
