@@ -138,19 +138,14 @@ def _apply(
 
 
 def _images_for(model: Any, source: str, skip_bad: bool) -> "xr.Dataset":
-    import numpy as np
-
-    from bigsubspace.core.depths import check_depth
-    from bigsubspace.engine.data.sources import vouch_for
+    from bigsubspace.engine.data.intake import vouch_for
     from bigsubspace.ingestion import read_images
     from bigsubspace.storage.locations import Location
     from bigsubspace.storage.manifest import read_mark
 
     location = Location.of(source)
     if location.is_folder() and read_mark(location):
-        dataset = open_images(source)
-        check_depth(np.dtype(model.pixel_type_), dataset.images.dtype, "model's", strict=True)
-        return dataset
+        return open_images(source)
     dataset = read_images(source, model.recipe_, model.image_shape_, model.pixel_type_, skip_bad)
     vouch_for(dataset.images.data, dataset.attrs["identity"])
     use_processes_if(len(dataset.images) >= MANY_FILES)

@@ -11,6 +11,8 @@ TILE_VALUES = 2**16
 # In photographs, the weaker half of the spectrum of so many rows has a few percent of the whole.
 SAMPLE_ROWS = 64
 LEAST_REST = 3e-3
+# Outside these sums of squares of a row, products in single precision may vanish or overflow.
+SAFE_SQUARES = 1e-20, 1e30
 
 
 def product_dtype(stored: np.dtype, width: int) -> np.dtype:
@@ -22,7 +24,8 @@ def product_dtype(stored: np.dtype, width: int) -> np.dtype:
 def is_lopsided(deviations: np.ndarray) -> bool:
     """Whether a few rows or directions so outweigh the rest that single precision would drown it.
 
-    The weaker half of the spectrum of a sample of rows stands for that rest.
+    The weaker half of the spectrum of a sample of rows stands for that rest. Rows of an extreme
+    size count as lopsided too.
     """
     if len(deviations) < SAMPLE_ROWS:
         return True
@@ -30,7 +33,7 @@ def is_lopsided(deviations: np.ndarray) -> bool:
     rest = np.linalg.eigvalsh(sample @ sample.T)[: SAMPLE_ROWS // 2].sum() / SAMPLE_ROWS
     with np.errstate(over="ignore"):
         whole = np.vecdot(deviations, deviations).mean(dtype=float)
-    return not rest > LEAST_REST * whole
+    return not (SAFE_SQUARES[0] < whole < SAFE_SQUARES[1] and rest > LEAST_REST * whole)
 
 
 def tiles(rows: int, width: int, at_least: int = 1) -> list[slice]:
@@ -42,7 +45,23 @@ def tiles(rows: int, width: int, at_least: int = 1) -> list[slice]:
 def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.ndarray:
     """Each row at zero mean and unit variance. A flat row becomes zeros."""
     result = np.empty(pixels.shape, dtype)
-    ones = np.ones(pixels.shape[1], dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        variances = _standardize_into(result, pixels)
+    limits = np.finfo(result.dtype)
+    is_sound = (variances > limits.tiny / limits.eps) & (variances < np.inf)
+    if pixels.dtype.kind == "f" and not is_sound.all():
+        # Their squares overflowed or vanished. A power of two brings them near 1 without rounding.
+        extreme = pixels[~is_sound]
+        _, powers = np.frexp(np.abs(extreme).max(axis=1, keepdims=True))
+        again = np.empty(extreme.shape, dtype)
+        _standardize_into(again, np.ldexp(extreme, -powers))
+        result[~is_sound] = again
+    return result
+
+
+def _standardize_into(result: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """Fill `result`, and return the variance that each row was divided by."""
+    ones, variances = np.ones(pixels.shape[1], result.dtype), np.empty(len(pixels), result.dtype)
     for tile in tiles(*pixels.shape):
         rows = result[tile]
         rows[...] = pixels[tile]
@@ -50,8 +69,9 @@ def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.
             # A rounded mean would leave a flat row a hair from zero, for the division to blow up.
             rows -= rows[:, :1].copy()
         rows -= (np.vecdot(rows, ones) / len(ones))[:, None]
-        rows *= reciprocal(np.sqrt(np.vecdot(rows, rows) / len(ones)))[:, None]
-    return result
+        variances[tile] = np.vecdot(rows, rows) / len(ones)
+        rows *= reciprocal(np.sqrt(variances[tile]))[:, None]
+    return variances
 
 
 def sums_of_squares(pixels: np.ndarray) -> np.ndarray:

@@ -11,11 +11,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bigsubspace.core.depths import check_depth, scale_guard
-from bigsubspace.engine.data.sources import Source, is_labelled
+from bigsubspace.core.scales import Brightness
+from bigsubspace.engine.data.provenance import fitting_recipe
+from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import image_source
+from bigsubspace.estimators.likeness import TrainingImages, named_axes, with_axes_like
 from bigsubspace.ingestion.decoders.decoded import shape_text
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -29,13 +31,25 @@ class Estimator(BaseEstimator):
     n_features_in_, image_shape_, pixel_type_
         Of the training images.
     recipe_ : dict or None
-        How `ingest` prepared them, so that new files can be prepared alike.
+        How `ingest` prepared them, so that new files can be prepared alike. None unless they were
+        rows of a store, unchanged.
+    axes_ : tuple of str or None
+        The names of their dimensions, if they had any.
     """
 
     n_features_in_: int
     image_shape_: tuple[int, ...]
-    # Training images, or means of them, unless the model is blind to their scale.
-    _typical: np.ndarray | None = None
+    _brightness: Brightness | None = None
+
+    @property
+    def _typical(self) -> np.ndarray | None:
+        """Training images, or means of them, unless the model is blind to their scale."""
+        return vars(self).get("_typical_rows")
+
+    @_typical.setter
+    def _typical(self, rows: np.ndarray | None) -> None:
+        self._typical_rows = rows
+        self._brightness = None if rows is None else Brightness.of(rows)
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the fitted model as Zarr, without pickle. `force` replaces an earlier output."""
@@ -56,11 +70,11 @@ class Estimator(BaseEstimator):
             self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_, self.image_shape_ = source.width, source.row_shape
         self.pixel_type_ = source.dtype.name
-        self.recipe_ = X.attrs.get("recipe") if is_labelled(X) else None
+        self.recipe_, self.axes_ = source.recipe, named_axes(X)
 
     def _matching_images(self, X: Any) -> Table:
         """New images, which must be like the training ones."""
-        source = image_source(X)
+        source = image_source(with_axes_like(getattr(self, "axes_", None), X))
         shape, name = source.row_shape, type(self).__name__
         is_flat = len(shape) == 1 or len(self.image_shape_) == 1
         if source.width != self.n_features_in_ or not (is_flat or shape == self.image_shape_):
@@ -74,12 +88,9 @@ class Estimator(BaseEstimator):
             )
         if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
             validate_data(self, X, reset=False, skip_check_array=True)
-        # Floats may be whole grey levels that the caller has cast, but not if both were ingested.
-        ingested = bool(self.recipe_) and is_labelled(X) and "recipe" in X.attrs
-        strict = ingested and X.attrs["recipe"].get("dtype") == source.dtype.name
-        depths = np.dtype(self.pixel_type_), source.dtype
-        check_depth(*depths, "model's", strict)
-        guard = None if self._typical is None else scale_guard(*depths, self._typical)
+        dtype = np.dtype(self.pixel_type_)
+        recipe = fitting_recipe(self.recipe_, self.image_shape_, dtype)
+        guard = TrainingImages(dtype, recipe, self._brightness).check(source)
         return replace(Table.of(source), guard=guard)
 
     def _map(

@@ -7,40 +7,46 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
-from bigsubspace.core.depths import check_depth
+from bigsubspace.engine.data.intake import Admitted, admit, is_labelled, is_lazy, standard_order
 from bigsubspace.engine.data.labels import Labels
-from bigsubspace.engine.data.sources import Source, is_labelled, is_lazy
+from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
+from bigsubspace.estimators.likeness import TrainingImages, named_axes, with_axes_like
 from bigsubspace.ingestion.decoders.decoded import shape_text
 from bigsubspace.ingestion.storing.targets import IMAGE_DIMS
 
 
-def image_source(*collections: Any) -> Source:
-    """Collections of images, end to end. Whether each pixel is finite is checked as it is read."""
-    source = Source(*map(_checked_images, collections))
-    if len({array.shape[1:] for array in source.arrays}) > 1:
-        shapes = " and ".join(shape_text(array.shape[1:]) for array in source.arrays)
+def image_source(images: Any, test: Any = None) -> Source:
+    """Images, or training and test images end to end. No pixel of lazy ones is read.
+
+    Whether each is finite is checked as it is read, and the scale of `test` by `check_test_scale`.
+    """
+    source = Source(_checked_images(images), given=(images,))
+    if test is None:
+        return source
+    test = with_axes_like(named_axes(images), test)
+    other = image_source(test)
+    if source.row_shape != other.row_shape:
+        shapes = " and ".join(shape_text(each.row_shape) for each in (source, other))
         raise InputError(f"The training and test images are {shapes}. Resize them to one shape.")
-    check_depth(source.arrays[0].dtype, source.arrays[-1].dtype, "training images'", strict=True)
-    if len({tuple(images.columns) for images in collections if hasattr(images, "columns")}) > 1:
+    TrainingImages(source.dtype, source.recipe, None).check(other)
+    if len({tuple(each.columns) for each in (images, test) if hasattr(each, "columns")}) > 1:
         raise InputError("The training and test tables differ in their columns. Order them alike.")
-    return source
+    return Source(*source.arrays, *other.arrays, given=(images, test))
 
 
-def _checked_images(images: Any) -> Any:
+def _checked_images(images: Any) -> Admitted:
     if hasattr(images, "data_vars") or isinstance(images, str | os.PathLike):
         raise InputError(
             f"X must be an array of images, not a {type(images).__name__}. With "
             "ds = bs.open_dataset(store), pass ds.images."
         )
-    if is_labelled(images) and "sample" in images.dims[1:]:
-        images = images.transpose("sample", ...)
-    if np.ma.is_masked(images):
-        raise InputError("X has masked pixels. Fill them in or leave those images out.")
+    if isinstance(images, list) and images and isinstance(images[0], str | os.PathLike):
+        raise InputError("X holds text, not pixels. bs.ingest makes a dataset of image files.")
+    if is_lazy(images) or is_labelled(images) or isinstance(images, np.ndarray | list | tuple):
+        images = admit(images)
     if not is_lazy(images) and (type(images) is not np.ndarray or images.dtype.kind not in "biuf"):
-        if isinstance(images, list) and images and isinstance(images[0], str | os.PathLike):
-            raise InputError("X holds text, not pixels. bs.ingest makes a dataset of image files.")
         images = check_array(images, allow_nd=True, ensure_2d=False, ensure_all_finite=False)
     if len(images.shape) < 2 or images.dtype.kind not in "biuf":
         raise InputError(
@@ -48,42 +54,39 @@ def _checked_images(images: Any) -> Any:
             f"{images.dtype} in {images.shape}. Reshape your data, or check that the images come "
             "first and the labels second."
         )
-    (rows,) = Source(images).arrays
-    if 0 in rows.shape:
-        what = "sample" if rows.shape[0] == 0 else "feature"
+    if 0 in images.shape:
+        what = "sample" if images.shape[0] == 0 else "feature"
         raise InputError(
-            f"X has 0 {what}(s) (shape={rows.shape}) while a minimum of 1 is required. There are "
+            f"X has 0 {what}(s) (shape={images.shape}) while a minimum of 1 is required. There are "
             "no images to work on."
         )
-    return rows
+    return images
 
 
 def column_source(*columns: Any) -> Source:
     """Columns of labels, groups or folds, end to end."""
-    return Source(*map(_checked_column, columns))
+    return Source(*map(_checked_column, columns), given=columns)
 
 
-def _checked_column(values: Any) -> Any:
-    if is_lazy(values):
-        return values
-    if hasattr(values, "data_vars") or not (array := np.asarray(values)).ndim:
+def _checked_column(values: Any) -> Admitted:
+    if hasattr(values, "data_vars") or not (rows := admit(values, "The column")).shape:
         raise InputError(
             f"A column must hold a label for each image, as ds.label or ds['name'] does, and this "
             f"is a {type(values).__name__}."
         )
-    if array.dtype.kind == "U" and isinstance(values, list | tuple):
-        # NumPy would turn a NaN or a number among strings into text.
-        return array if all(isinstance(v, str) for v in values) else np.array(values, object)
-    return column_or_1d(array, warn=True) if array.shape[1:] == (1,) else array
+    if rows.shape[1:] != (1,):
+        return rows
+    return column_or_1d(rows, warn=True) if not is_lazy(rows) else Source(rows).flattened()[:, 0]
 
 
 def count_labels(table: Table, *columns: Any, at_least: int = 2) -> Labels:
     """The census of the class labels."""
     if any(column is None for column in columns):
         raise InputError("This requires y to be passed, but the target y is None. Give the labels.")
-    if len({_checked_column(column).dtype.kind in "biuf" for column in columns}) > 1:
+    source = column_source(*columns)
+    if len({column.dtype.kind in "biuf" for column in source.arrays}) > 1:
         raise InputError("Of the training and test labels, only one set is numbers. Use one type.")
-    labels = Labels.count(table, column_source(*columns))
+    labels = Labels.count(table, source)
     classes = labels.classes
     if (
         classes.dtype.kind == "f"
@@ -153,7 +156,7 @@ def like(images: Any, values: Any, dims: tuple[str, ...] = (), **coords: np.ndar
     """One result for each image; a DataArray, with the same coordinates, if the images were."""
     if not is_labelled(images):
         return values
-    sample = "sample" if "sample" in images.dims else images.dims[0]
+    sample = standard_order(images)[0]
     kept = {name: coord for name, coord in images.coords.items() if coord.dims == (sample,)}
     coords = {name: value for name, value in coords.items() if name not in kept}
     return type(images)(values, dims=(sample, *dims), coords=kept | coords)

@@ -11,10 +11,11 @@ from bigsubspace.core.pixels import as_features
 from bigsubspace.core.rules.fast_predict import FastPredictor
 from bigsubspace.core.rules.gaussian import GaussianRule
 from bigsubspace.core.statistics import Scatter
+from bigsubspace.engine.data.intake import is_lazy
 from bigsubspace.engine.data.labels import Labels
 from bigsubspace.engine.data.passes import Statistic, feature_statistics
 from bigsubspace.engine.data.shuffle import mixed_features
-from bigsubspace.engine.data.sources import Source, is_lazy
+from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.estimators.base import Estimator, Function

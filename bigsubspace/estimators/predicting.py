@@ -12,8 +12,9 @@ from bigsubspace.core.answers.calibration import Calibration
 from bigsubspace.core.answers.shortlists import Answerer, shortlist_dtype
 from bigsubspace.core.rules.gaussian import GaussianRule
 from bigsubspace.engine.answering import calibrate, grouped_shortlists
+from bigsubspace.engine.data.intake import is_labelled, is_lazy
 from bigsubspace.engine.data.labels import same_labels
-from bigsubspace.engine.data.sources import Source, is_labelled, is_lazy
+from bigsubspace.engine.data.sources import Source, check_coordinates
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
@@ -185,6 +186,7 @@ class Predicts(ClassifierMixin):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the images that are given their own label."""
+        check_coordinates(X, y, "labels")
         columns = column_source(self.predict(X), y).arrays
         if columns[0].shape != columns[1].shape:
             raise InputError(

@@ -7,12 +7,14 @@ from typing import Any
 import xarray as xr
 
 from bigsubspace import __version__
-from bigsubspace.engine.data.sources import Source, is_lazy
+from bigsubspace.engine.data.intake import is_lazy
+from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.planning import LONG_SECONDS, make_plan
 from bigsubspace.engine.plans import Plan
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import check_choice
+from bigsubspace.estimators.likeness import check_test_scale
 from bigsubspace.evaluation.cross_validation import comparison_need, cross_validate
 from bigsubspace.evaluation.results import make_result
 from bigsubspace.evaluation.setup import set_up
@@ -91,6 +93,8 @@ def compare(
     )
     job, arrays = setup.job, setup.job.table.images.arrays
     chosen, trainer = make_plan(job, comparison_need)
+    if test is not None and not all(view.standardizes for view in job.views):
+        check_test_scale(job.table.images)
     if job.leave_one_out and chosen.seconds > LONG_SECONDS:
         warnings.warn(chosen.notes[-1], stacklevel=2)
     return make_result(setup, *cross_validate(trainer, setup.labels, setup.folds)).assign_attrs(

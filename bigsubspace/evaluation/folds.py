@@ -114,7 +114,9 @@ def _whole_groups(table: Table, labels: Labels, groups: Labels, count: int, seed
 def _from_splitter(table: Table, labels: Labels, splitter: Any, groups: Any) -> Folds:
     n = len(table)
     codes, _ = labels.attach(table).numbers()
-    groups = None if groups is None else np.asarray(groups)
+    if groups is not None:
+        grouped = Labels.count(table, column_source(groups), "group")
+        groups = grouped.classes[grouped.attach(table).numbers()[0]]
     splits = check_cv(splitter).split(np.empty((n, 0)), codes, groups)
     name = repr(splitter) if hasattr(splitter, "split") else "the list of splits"
     columns: list[np.ndarray] = []

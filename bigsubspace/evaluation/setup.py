@@ -13,7 +13,13 @@ from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.engine.planning import ROUTES
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import check_choice, check_count, count_labels, image_source
+from bigsubspace.estimators.inputs import (
+    check_choice,
+    check_count,
+    column_source,
+    count_labels,
+    image_source,
+)
 from bigsubspace.estimators.names import new_classifier, new_subspace
 from bigsubspace.estimators.sklearn_rules import method_of
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator, seed_of
@@ -76,7 +82,7 @@ def set_up(
 
     images, columns = zip((X, y), *([] if test is None else [test]), strict=True)
     table = Table.of(image_source(*images))
-    if test is not None and np.shape(y)[:1] != table.images.arrays[0].shape[:1]:
+    if test is not None and len(column_source(y)) != table.images.arrays[0].shape[0]:
         raise InputError("The training images and their labels differ in number.")
     labels, seed = count_labels(table, *columns), seed_of(random_state)
     if labels.counts.max() == 1:

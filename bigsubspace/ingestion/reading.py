@@ -8,10 +8,11 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task
 
+from bigsubspace.engine.data.provenance import fitting_recipe
+from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.engine.runtime.tasks import map_tasks
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.choice import ImageChoice
-from bigsubspace.ingestion.files.source_file import fingerprint
 from bigsubspace.ingestion.opening import open_source
 from bigsubspace.ingestion.preparation.image_rows import Faults, ImageRows, Preparation
 from bigsubspace.ingestion.preparation.recipes import Recipe
@@ -40,7 +41,8 @@ def read_images(
     Parameters
     ----------
     recipe
-        Of the dataset that the model was fitted on. With None, images are taken as they are.
+        Of the dataset that the model was fitted on. With None, an array is taken as it is, and
+        image files are refused.
     shape, dtype
         Of one training image. An image that the recipe does not bring to these is an error.
         A dtype of None accepts that of the first image.
@@ -56,10 +58,17 @@ def read_images(
     """
     import xarray as xr
 
+    recipe = recipe if dtype is None else fitting_recipe(recipe, shape, np.dtype(dtype))
     steps = Recipe.from_json(recipe) if recipe else Recipe(color="keep")
     location = Location.of(source)
     found = open_source(location, ImageChoice(frames=steps.frames), siblings=False)
     rows, shape = found.rows, tuple(shape)
+    if recipe is None and not isinstance(rows, StackRows):
+        raise InputError(
+            "The model does not know how to prepare image files: it was fitted to arrays, or to "
+            "images that were changed after ingest. Ingest the files, change them in the same "
+            "way, and give it that store."
+        )
     preparation = _preparation(rows, steps, shape, dtype, skip_bad)
     identity = fingerprint(location, rows.version(), preparation)
     form, dtype = preparation.recipe.shape or (), np.dtype(preparation.recipe.dtype)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 
-from bigsubspace.engine.data.sources import is_labelled, is_lazy
+from bigsubspace.engine.data.intake import admit, standard_order
+from bigsubspace.engine.data.provenance import recipe_behind
+from bigsubspace.engine.data.sources import check_coordinates
 from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
-from bigsubspace.ingestion.axes import CHANNEL_NAMES
 from bigsubspace.ingestion.storing.targets import (
     base_of,
     check_chunks,
@@ -48,8 +49,8 @@ def write_dataset(
     url
         A local path or an fsspec URL.
     images : array of shape (n, height, width[, channels]) or (n, pixels)
-        NumPy, Dask, Zarr or xarray. An xarray Dataset brings its columns along, and dimensions
-        named `y` and `x` may be in any order.
+        NumPy, Dask, Zarr, HDF5 or xarray. An xarray Dataset brings its columns along, and
+        dimensions named `y` and `x` may be in any order. Rows of a dataset keep its recipe.
     force
         Replace a dataset. The old one stays whole until the new one is ready, so it may be
         the source.
@@ -72,14 +73,15 @@ def write_dataset(
     if hasattr(images, "data_vars"):
         if "images" not in images.data_vars:
             raise InputError("The Dataset has no variable `images`. Give the variable to store.")
-        dataset, images = images, _in_stored_order(images["images"])
-        along = [name for name, each in dataset.variables.items() if each.dims == images.dims[:1]]
+        dataset, images = images, images["images"]
+        sample = standard_order(images)[:1]
+        along = [name for name, each in dataset.variables.items() if each.dims == sample]
         columns = {name: dataset[name] for name in along if name not in images.dims} | columns
-    elif is_labelled(images):
-        images = _in_stored_order(images)
+    for name, column in columns.items():
+        check_coordinates(images, column, f"column {name}")
     location = Location.of(url, storage_options)
     base = base_of(location, force=force, append=append)
-    recipe = _recipe_for(images)
+    recipe = recipe_behind(images)
     if recipe and recipe_of(base) not in (None, recipe):
         raise InputError(
             f"The dataset was prepared by {recipe_of(base)}, but the new images by {recipe}. "
@@ -147,7 +149,7 @@ def _write_block(
     writer: ArrayWriter, starts: np.ndarray, block: np.ndarray, block_id: Any = None
 ) -> np.ndarray:
     start, array = int(starts[block_id[0]]), writer.array
-    block = storable(array.name, _unmasked(array.name, block), start)
+    block = storable(array.name, block, start)
     if array.dtype.kind == "O" and block.dtype.kind != "O":
         raise InputError(
             f"{array.name} is a Dask array of objects, but row {start} is not text. "
@@ -157,51 +159,10 @@ def _write_block(
     return np.ones(1, bool)
 
 
-def _in_stored_order(images: "xr.DataArray") -> "xr.DataArray":
-    """Samples first, then y and x where those are named, as `ingest` takes a Zarr array."""
-    names = [str(dim).lower() for dim in images.dims]
-    if images.ndim < 3 or not {"y", "x"} <= set(names):
-        return images.transpose("sample", ..., missing_dims="ignore")
-    others = [name for name in names if name not in ("y", "x")]
-    others.sort(key=lambda name: (name != "sample", name in CHANNEL_NAMES))
-    order = [others[0], "y", "x", *others[1:]]
-    return images.transpose(*(images.dims[names.index(name)] for name in order))
-
-
 def _as_array(name: str, values: Any) -> np.ndarray | da.Array:
     """A Dask array of known shape if `values` is lazy, or else a NumPy array fit to store."""
-    if hasattr(values, "dims"):
-        values = values.transpose("sample", ..., missing_dims="ignore").data
-    if hasattr(values, "to_dask_array"):
-        values = values.to_dask_array()
-    if is_lazy(values) and not isinstance(values, da.Array):
-        stored = StoredArray.of(values)
-        shard_rows = Layout.choose(stored.shape, stored.dtype).shard_rows
-        values = stored.lazy(max(1, shard_rows // stored.chunks[0]) * stored.chunks[0])
-    if isinstance(values, da.Array):
-        return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
-    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
-        values = np.array(values, object)  # Or NumPy would turn a NaN among text into "nan".
-    try:
-        values = _unmasked(name, values)
-    except InputError:
-        raise
-    except ValueError:
-        raise InputError(f"The rows of {name} differ in shape. Give them one shape.") from None
-    return storable(name, values)
-
-
-def _unmasked(name: str, values: Any) -> np.ndarray:
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise InputError(f"{name} has masked values, which a store cannot keep. Fill them first.")
-    return np.asarray(values)
-
-
-def _recipe_for(images: Any) -> dict[str, Any] | None:
-    """The recipe of xarray images, unless they have since been cropped or converted."""
-    recipe = images.attrs.get("recipe") if is_labelled(images) else None
-    if isinstance(recipe, dict):
-        form = list(images.shape[1:]), str(images.dtype)
-        if form == (recipe.get("shape"), recipe.get("dtype")):
-            return recipe
-    return None
+    rows = admit(values, name)
+    if isinstance(rows, StoredArray):
+        shard_rows = Layout.choose(rows.shape, rows.dtype).shard_rows
+        return rows.lazy(max(1, shard_rows // rows.chunks[0]) * rows.chunks[0])
+    return rows if isinstance(rows, da.Array) else storable(name, rows)

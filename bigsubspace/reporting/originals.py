@@ -96,7 +96,7 @@ def find_originals(result: xr.Dataset, images: Any, labels: Any, paths: Any) -> 
 
 
 def _parts(given: Any) -> tuple[Any, ...]:
-    return given if isinstance(given, tuple) and given and np.ndim(given[0]) else (given,)
+    return given if isinstance(given, tuple) and given and not np.isscalar(given[0]) else (given,)
 
 
 def _columns(stores: list[xr.Dataset], names: list[str | None]) -> tuple[Any, ...] | None:

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     import dask.array as da
     import zarr
 
-_BEHIND: dict[str, "StoredArray"] = {}
+# By the name of a Dask array: the stored array that it reads, and the rows of each of its blocks.
+_BEHIND: dict[str, tuple["StoredArray", tuple[int, ...]]] = {}
 
 
 class StoredArray(ABC):
@@ -34,6 +35,8 @@ class StoredArray(ABC):
         Unique to this write of this array; None if other software wrote it.
     location
         The absolute path or URL of the store, without secrets.
+    recipe
+        How `ingest` prepared these images, if it did.
     """
 
     shape: tuple[int, ...]
@@ -41,6 +44,7 @@ class StoredArray(ABC):
     chunks: tuple[int, ...]
     identity: str | None
     location: str
+    recipe: dict[str, Any] | None = None
 
     @staticmethod
     def of(array: "zarr.Array", sparse: bool = False) -> "StoredArray":
@@ -69,7 +73,7 @@ class StoredArray(ABC):
         meta = np.empty((0,) * len(self.shape), self.dtype)
         array = da.map_blocks(partial(_read_block, self, sizes), chunks=chunks, meta=meta)
         if self.identity is not None:
-            _BEHIND[array.name] = self
+            _BEHIND[array.name] = self, chunks[0]
         return array
 
 
@@ -80,7 +84,18 @@ def _read_block(stored: StoredArray, sizes: tuple[int, ...], block_id: Any = Non
 
 def stored_behind(array: "da.Array") -> StoredArray | None:
     """The stored array that a Dask array from `open_dataset` stands for, if it is untouched."""
-    return _BEHIND.get(array.name)
+    return _BEHIND[array.name][0] if array.name in _BEHIND else None
+
+
+def opened_in(array: "da.Array") -> dict[str, tuple[StoredArray, tuple[int, ...]]]:
+    """The stored arrays that a Dask array is made from, with their blocks' rows, by layer."""
+    return {name: _BEHIND[name] for name in array.dask.layers if name in _BEHIND}
+
+
+def opened_images(location: str) -> StoredArray | None:
+    """The ingested images that were last opened from this location, if any were."""
+    opened = (stored for stored, _ in reversed(list(_BEHIND.values())))
+    return next((each for each in opened if each.recipe and each.location == location), None)
 
 
 class ShardedArray(StoredArray):
@@ -99,7 +114,9 @@ class ShardedArray(StoredArray):
     def open(cls, root: Location, manifest: Manifest, name: str) -> "ShardedArray":
         """The array as the manifest describes it. Reads nothing."""
         layout = Layout.from_metadata(manifest.arrays[name])
-        return cls(root / manifest.folder, name, layout, manifest.origin, manifest.identity)
+        array = cls(root / manifest.folder, name, layout, manifest.origin, manifest.identity)
+        array.recipe = manifest.arrays[name]["attributes"].get("recipe")
+        return array
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.shape} {self.dtype} in {self.location}>"

@@ -51,6 +51,7 @@ def open_columns(url: Url, kind: str) -> "xr.Dataset":
             manifest.arrays[name]["dimension_names"],
             array.lazy(leader.layout.shard_rows),
             manifest.arrays[name]["attributes"],
+            {"source": array.location},
         )
         for name, array in arrays.items()
     }

@@ -1,21 +1,19 @@
 """Zarr arrays that other software wrote, read with the checks that their format allows."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import zarr
-from zarr.abc.store import RangeByteRequest, Store
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+from zarr.storage import FsspecStore, LocalStore
 
 from bigsubspace.errors import BigsubspaceError, StoreError
-from bigsubspace.storage.arrays import ShardedArray, StoredArray, unseen
+from bigsubspace.storage.arrays import ShardedArray, StoredArray
+from bigsubspace.storage.checked_store import CheckedStore
 from bigsubspace.storage.failures import AccessDeniedError, redact, retried
 from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import AlteredManifestError, Manifest, read_mark
+from bigsubspace.storage.packed_values import Packing
 from bigsubspace.storage.zarr_store import LocationStore
-
-_BLOSC_LENGTH = slice(12, 16)
 
 
 def wrap(array: zarr.Array, sparse: bool) -> StoredArray:
@@ -57,56 +55,70 @@ def _location_of(array: zarr.Array) -> Location | None:
     return None
 
 
-class ForeignArray(StoredArray):
-    """Any Zarr array.
+def with_checks(array: zarr.Array, sparse: bool) -> zarr.Array:
+    """The same array for other software to read, with the checks of a `CheckedStore`."""
+    sparse = sparse and not isinstance(wrap(array, sparse), ShardedArray)  # We write every chunk.
+    return _checked_store(array, sparse).open_array() if array.ndim else array
 
-    Zarr cannot tell a lost chunk from one left out for holding only the fill value. A whole chunk
-    of blank pixels is rare, so its absence is an error unless the array is said to be `sparse`.
-    A column is always taken to be, since a long run of class 0 is ordinary.
-    """
+
+def _checked_store(array: zarr.Array, sparse: bool) -> CheckedStore:
+    store, path, location = array.store, array.path, _location_of(array)
+    if isinstance(store, LocalStore):  # Workers have their own working folders.
+        store = LocalStore(store.root.absolute(), read_only=True)
+    elif location and location.protocol in ("http", "https", "s3"):
+        store, path = LocationStore(location), ""  # So no outage reads as damage.
+    return CheckedStore(array, store, path, redact(str(location or array.store_path)), sparse)
+
+
+class ForeignArray(StoredArray):
+    """Any Zarr array, read through a `CheckedStore`, and unpacked as xarray would."""
 
     def __init__(self, array: zarr.Array, sparse: bool) -> None:
-        self._sparse = sparse or array.ndim == 1
-        store: Store = array.store
-        if isinstance(store, LocalStore):  # Workers have their own working folders.
-            store = LocalStore(store.root.absolute(), read_only=True)
+        self._store, self._packing = _checked_store(array, sparse), Packing.of(array)
         self.shape, self.chunks = array.shape, array.chunks
-        text = array.dtype.kind in "OTU"
-        self.dtype = np.dtype(object) if text else array.dtype.newbyteorder("=")
-        self.identity = None
-        self.location = redact(str(_location_of(array) or array.store_path))
-        self._store, self._path, self._metadata = store, array.path, array.metadata
-        if (location := _location_of(array)) and location.protocol in ("http", "https", "s3"):
-            self._store, self._path = LocationStore(location), ""  # So no outage reads as damage.
+        self.identity, self.location = None, self._store.location
+        self.dtype = (
+            np.dtype(object) if array.dtype.kind in "OTU" else array.dtype.newbyteorder("=")
+        )
+        if self._packing:
+            self.dtype = self._packing.unpack(np.ones(1, self.dtype), self.location).dtype
         self._extent = array.shards or array.chunks
-        last_codec = array.compressors[-1] if array.compressors and not array.shards else None
-        self._blosc = type(last_codec).__name__.startswith("Blosc")
+        # Shards inside shards, or behind another codec, have an index that the store cannot see.
+        shardings = str(array.metadata.to_dict().get("codecs")).count("sharding_indexed")
+        self._hides_gaps = (
+            shardings > bool(array.shards) and self.dtype.kind in "iuf" and not sparse
+        )
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.select((slice(start, stop),))
 
-    def select(self, selection: tuple[slice, ...]) -> np.ndarray:
-        store = _CheckedStore(self._store)
-        store.array = self
-        metadata: Any = self._metadata
-        array = zarr.Array(zarr.AsyncArray(metadata, StorePath(store, self._path)))
+    def select(self, box: tuple[slice, ...]) -> np.ndarray:
+        def read(**changes: object) -> np.ndarray:
+            array = self._store.open_array(**changes)
+            return retried(lambda: self._decode(array, box), f"read {self.location}")
 
-        def decode(box: tuple[slice, ...]) -> np.ndarray:
-            try:
-                return np.asarray(array[box]).astype(self.dtype, copy=False)
-            except (BigsubspaceError, MemoryError, OSError):
-                raise
-            except Exception as error:  # Each codec has exception types of its own.
-                pieces = self._pieces(box)
-                if len(pieces) == 1:
-                    (corner,) = pieces
-                    key = self._metadata.encode_chunk_key(corner)
-                    raise self.damaged(key, f"cannot be read ({redact(str(error))})") from None
-                for piece in pieces.values():
-                    decode(piece)
-                raise
+        values = read(fill_value=0) if self._hides_gaps else read()
+        if self._hides_gaps and values.tobytes() != read(fill_value=1).tobytes():
+            raise self._store.lacks(f"chunk for some of rows {box[0].start} to {box[0].stop}")
+        if self._packing:
+            values = self._packing.unpack(values, self.location)
+        return values.astype(self.dtype, copy=False)
 
-        return retried(lambda: decode(selection), f"read {self.location}")
+    def _decode(self, array: zarr.Array, box: tuple[slice, ...]) -> np.ndarray:
+        try:
+            return np.asarray(array[box])
+        except Exception as error:  # Each codec has exception types of its own.
+            while isinstance(error, ExceptionGroup):  # Of the reads within one shard.
+                error = error.exceptions[0]
+            if isinstance(error, BigsubspaceError | MemoryError | OSError):
+                raise error from None
+            pieces = self._pieces(box)
+            if len(pieces) == 1:
+                key = array.metadata.encode_chunk_key(*pieces)
+                raise self._store.damaged(key, f"cannot be read ({redact(str(error))})") from None
+            for piece in pieces.values():
+                self._decode(array, piece)
+            raise
 
     def _pieces(self, box: tuple[slice, ...]) -> dict[tuple[int, ...], tuple[slice, ...]]:
         """The stored objects that a box touches, by their place in the grid."""
@@ -121,40 +133,3 @@ class ForeignArray(StoredArray):
             )
             for corner in itertools.product(*ranges)
         }
-
-    def damaged(self, key: str, fault: str) -> StoreError:
-        """The error that names a chunk and its fault."""
-        return StoreError(
-            f"{self.location} is damaged: chunk {key} {fault}. Restore it from a copy."
-        )
-
-
-class _CheckedStore(WrapperStore):
-    """Refuses what zarr would decode to wrong pixels in silence."""
-
-    array: ForeignArray
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        array = self.array
-        prefix = f"{array._path}/" if array._path else ""
-        content = await self._store.get(key, prototype, byte_range)
-        if content is None:
-            document = "zarr.json" if array._metadata.zarr_format == 3 else ".zarray"
-            if not await self._store.exists(prefix + document):
-                raise unseen(array.location)
-            if not array._sparse:
-                raise StoreError(
-                    f"{array.location} has no chunk {key.removeprefix(prefix)}. If it was lost or "
-                    "never written, copy or write the array again. If it was left out for being "
-                    "blank, ingest the array with --sparse (sparse=True in Python), or pass "
-                    "dask.array.from_zarr(array) in its place."
-                )
-            return None
-        expected = 1
-        if isinstance(byte_range, RangeByteRequest):
-            expected = byte_range.end - byte_range.start
-        elif array._blosc:
-            expected = max(16, int.from_bytes(content[_BLOSC_LENGTH].to_bytes(), "little"))
-        if len(content) < expected:
-            raise array.damaged(key.removeprefix(prefix), "is cut short")
-        return content

@@ -22,11 +22,12 @@ SHARD_BYTES = (512 << 10, 32 << 20)
 SHARD_CHUNKS = 256
 WANTED_SHARDS = 16
 TEXT_BYTES = 32
+# In a shard's index, the offset and length of a chunk that is absent.
+NO_CHUNK = 2**64 - 1
 
 _CRC = 4
 _STAMP = 16
 _SEAL = _STAMP + 8 + _CRC
-_NO_CHUNK = 2**64 - 1
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
@@ -135,7 +136,7 @@ class Layout:
         starts = range(0, len(block), self.chunk_rows)
         chunks = [self._encode_chunk(block[start : start + self.chunk_rows]) for start in starts]
         lengths = np.array([len(chunk) for chunk in chunks])
-        index = np.full((self.shard_rows // self.chunk_rows, 2), _NO_CHUNK, "<u8")
+        index = np.full((self.shard_rows // self.chunk_rows, 2), NO_CHUNK, "<u8")
         index[: len(chunks), 0] = self.head_size + lengths.cumsum() - lengths
         index[: len(chunks), 1] = lengths
         seal = _with_crc(stamp + len(block).to_bytes(8, "little"))

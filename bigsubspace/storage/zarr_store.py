@@ -12,14 +12,42 @@ from bigsubspace.storage.locations import Location
 USUAL_ARRAYS = ("images", "label", "labels", "path")
 
 
-class LocationStore(Store):
+class ReadOnlyStore(Store):
+    """A store that needs only `get` and `exists`. Every kind of read goes through `get`."""
+
+    supports_writes = supports_deletes = supports_listing = False
+
+    def __init__(self) -> None:
+        super().__init__(read_only=True)
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
+
+    async def set(self, key: str, value: Buffer) -> None:
+        self._check_writable()
+
+    async def delete(self, key: str) -> None:
+        self._check_writable()
+
+    def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        raise NotImplementedError
+
+    def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        raise NotImplementedError
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+
+class LocationStore(ReadOnlyStore):
     """Reads through `Location`, which retries, keeps a query and reports each failure as it is."""
 
-    supports_writes = supports_deletes = False
     supports_listing = True
 
     def __init__(self, location: Location) -> None:
-        super().__init__(read_only=True)
+        super().__init__()
         self.location = location
 
     def __eq__(self, other: object) -> bool:
@@ -34,19 +62,8 @@ class LocationStore(Store):
         content = await asyncio.to_thread((self.location / key).read, *_limits(byte_range))
         return None if content is None else prototype.buffer.from_bytes(content)
 
-    async def get_partial_values(
-        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
-    ) -> list[Buffer | None]:
-        return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
-
     async def exists(self, key: str) -> bool:
         return await asyncio.to_thread((self.location / key).info) is not None
-
-    async def set(self, key: str, value: Buffer) -> None:
-        self._check_writable()
-
-    async def delete(self, key: str) -> None:
-        self._check_writable()
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         folder = self.location / prefix
@@ -58,9 +75,6 @@ class LocationStore(Store):
         for key in await asyncio.to_thread(self.location.files):
             if key.startswith(prefix):
                 yield key
-
-    def list(self) -> AsyncIterator[str]:
-        return self.list_prefix("")
 
 
 def _limits(byte_range: ByteRequest | None) -> tuple[int | None, int | None]:

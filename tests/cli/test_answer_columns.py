@@ -69,6 +69,8 @@ def test_files_by_folder_where_strangers_take_no_room(made, tmp_path):
     for row, image in enumerate(X[:45]):
         (tmp_path / f"files/{row // 15}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(f"files/{row // 15}/{row:02}.png")
+    model.recipe_ = bs.ingest("files", "ingested").images.attrs["recipe"]
+    model.save("model", force=True)
     run("predict model files out.csv --groups folder --at-most 2 --reject 0.1 --top 1")
     table, known = read("out.csv"), np.flatnonzero(model.novelty(X[:45]) <= 0.9)
     assert list(table) == ["path", "prediction", "confidence", "unconstrained", "novelty"]

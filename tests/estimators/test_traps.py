@@ -241,7 +241,7 @@ def test_black_and_white_or_noisy_fractions_are_refused_too():
     images = blobs(300, 30, 3)[0]
     pca = bs.PCA(3).fit(255 * (images > 128))
     for fractions in ((images > 128) * 1.0, images / 240 - 0.03):
-        with pytest.raises(InputError, match="int64 grey levels"):
+        with pytest.raises(InputError, match=r"int64 training images.*multiply by 255"):
             pca.transform(fractions)
 
 

@@ -153,12 +153,12 @@ def images_and_labels_of(store):
     return dataset.images, dataset.label
 
 
-def test_predicting_for_files_notices_one_that_changed(store, tmp_path):
+def test_predicting_for_files_notices_one_that_changed(tmp_path):
     images, _ = images_and_labels(np.random.default_rng(0))
     (folder := tmp_path / "files").mkdir()
     for at, image in enumerate(images[:4]):
         Image.fromarray(image).save(folder / f"{at}.png")
-    run_here("fit", store, model := tmp_path / "model.zarr")
+    bs.PCA(2).fit(bs.ingest(folder, tmp_path / "own").images).save(model := tmp_path / "model.zarr")
     command = ["transform", model, folder, out := tmp_path / "scores.zarr", "--force"]
     run_here(*command, "--checkpoint", tmp_path / "kept")
 

@@ -122,14 +122,13 @@ def test_new_files_are_prepared_as_the_stored_ones(tree, tmp_path):
     assert rest.equals(ds[["images", "path"]].drop_isel(sample=20))
 
 
-@pytest.mark.parametrize("recipe", [None, Recipe().to_json()])
 @pytest.mark.parametrize(
     ("shape", "dtype", "message"),
     [((5, 4), "uint8", "is 4 x 5, but .* is 5 x 4"), ((4, 5), "uint16", "has uint8 pixels")],
 )
-def test_another_shape_or_depth_is_never_scored(tree, recipe, shape, dtype, message):
+def test_another_shape_or_depth_is_never_scored(tree, shape, dtype, message):
     with pytest.raises(InputError, match=message):
-        read_images(tree({"1.png": 1}), recipe, shape, dtype)
+        read_images(tree({"1.png": 1}), Recipe().to_json(), shape, dtype)
 
 
 def test_a_dataset_made_of_a_dataset_keeps_the_earlier_steps(tree, tmp_path):

@@ -11,7 +11,7 @@ from bigsubspace.core.kernels.products import (
     Rounded,
     weighted_kernel,
 )
-from bigsubspace.core.pixels import standardized, sums_of_squares, tiles
+from bigsubspace.core.pixels import SAFE_SQUARES, standardized, sums_of_squares, tiles
 
 # Rounding the scores may change the variance along an axis by this share of it, and no more.
 MOST_DRIFT = 2.5e-6
@@ -102,7 +102,9 @@ class ProductAccumulator:
 
     def _add_floats(self, axes: np.ndarray, pixels: np.ndarray) -> None:
         sizes = self._shift_into(rows := np.empty(pixels.shape, axes.dtype), pixels)
-        if rows.dtype == np.float32 and sizes.max() > OUTLYING * np.median(sizes):
+        least, most = SAFE_SQUARES
+        is_safe = least < sizes.max() <= min(most, OUTLYING * np.median(sizes))
+        if rows.dtype == np.float32 and not is_safe:
             sizes = self._shift_into(rows := np.empty(pixels.shape), pixels)
         scores = np.ones((len(rows), len(axes) + 1), rows.dtype)
         np.matmul(rows, axes.T, out=scores[:, :-1])
@@ -116,7 +118,8 @@ class ProductAccumulator:
             some = pixels[tile]
             rows[tile] = standardized(some, rows.dtype) if self._multiplier.standardize else some
             rows[tile] -= self._multiplier.shift
-            sizes[tile] = np.vecdot(rows[tile], rows[tile])
+            with np.errstate(over="ignore"):
+                sizes[tile] = np.vecdot(rows[tile], rows[tile])
         return sizes
 
     def _add_bytes(self, axes: Rounded, kernel: Kernel, pixels: np.ndarray) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from functools import partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from bigsubspace.engine.data.sources import Source
@@ -42,6 +44,7 @@ class Labels:
                 f"There are {len(table):,} images, but the {what}s have shape "
                 f"{(len(source), *source.row_shape)}. Give one {what} for each image."
             )
+        table.images.check_order(source, f"{what}s")
         classes = None
         if source.in_memory:  # These travel in the graph, so they go as small numbers.
             classes, codes = _distinct(what, 0, np.asarray(source.flattened())[:, 0])
@@ -71,16 +74,46 @@ def encode(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.fromiter(map(position.__getitem__, values.tolist()), np.intp, len(values))
 
 
-def same_labels(first: Any, second: Any) -> Any:
-    """Where two NumPy or Dask columns agree, taking 7, "7" and b"7" for one label."""
+def same_labels(
+    first: np.ndarray | da.Array, second: np.ndarray | da.Array
+) -> np.ndarray | da.Array:
+    """Where two columns agree, taking 7, 7.0, "7" and b"7" for one label."""
     kinds = {first.dtype.kind, second.dtype.kind}
-    if kinds != {"U"} and not kinds <= set("biuf"):
-        first, second = (np.frompyfunc(_as_text, 1, 1)(x.astype(object)) for x in (first, second))
-    return first == second
+    if kinds in ({"U"}, {"M"}) or kinds <= set("biuf"):
+        return first == second
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return _same_values(first, second)
+    chunks = (first if isinstance(first, da.Array) else second).chunks  # type: ignore[union-attr]
+    one, other = (
+        x if isinstance(x, da.Array) else da.from_array(x, chunks) for x in (first, second)
+    )
+    return da.blockwise(_same_values, "i", one, "i", other, "i", meta=np.empty(0, bool))
 
 
-def _as_text(label: Any) -> str:
-    return label.decode() if isinstance(label, bytes) else str(label)
+def _same_values(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    sides = [(x.astype(str) if x.dtype.kind == "M" else x).tolist() for x in (first, second)]
+    # An empty cell, such as the answer for a stranger, has no kind and matches nothing.
+    found = [{label for label in set(side) if not _is_missing(label)} for side in sides]
+    has_numbers = any(isinstance(label, int | float | np.number) for x in found for label in x)
+    keys = [{label: _key(label, has_numbers) for label in side} for side in found]
+    kinds = [set(map(type, side.values())) for side in keys]
+    if has_numbers and all(kinds) and not kinds[0] & kinds[1]:
+        one, other = (min(side, key=repr) for side in found)
+        raise InputError(
+            f"The model answers with labels such as {one!r}, and these labels are such as "
+            f"{other!r}, so none can match. Give the labels in the form that it was trained on."
+        )
+    pairs = zip(*sides, strict=True)
+    return np.array([a in keys[0] and keys[0][a] == keys[1].get(b) for a, b in pairs], bool)
+
+
+def _key(label: object, as_number: bool) -> str | Decimal:
+    """A label as text or, among numbers, as the number that it spells."""
+    text = label.decode() if isinstance(label, bytes) else str(label)
+    try:
+        return Decimal({"True": "1", "False": "0"}.get(text, text)) if as_number else text
+    except InvalidOperation:
+        return text
 
 
 def _numbers(

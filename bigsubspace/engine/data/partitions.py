@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bigsubspace.engine.data.sources import GROUP_BYTES, Part, Source
+from bigsubspace.core.scales import BATCH
+from bigsubspace.engine.data.intake import GROUP_BYTES
+from bigsubspace.engine.data.sources import Part, Source
 from bigsubspace.engine.runtime.inside_tasks import stop_if_cancelled
 from bigsubspace.engine.runtime.resources import Resources
 from bigsubspace.engine.runtime.schedulers import QUEUED_ABOVE
@@ -129,7 +131,8 @@ class Stream:
             pixels = piece.reshape(len(piece), -1).astype(self.dtype, copy=False)
             here = slice(done, done + len(pixels))
             self._check_finite(pixels, partition.start + done)
-            if self.guard:
+            # A few rows that a cut has left on their own say nothing of the collection.
+            if self.guard and (len(pixels) >= BATCH or partition.start + done == 0):
                 self.guard(pixels)
             others = tuple(array[here] for array in beside)
             yield Block(partition.start + done, pixels, codes[here], folds[here], others)

@@ -1,23 +1,31 @@
 """Rows of NumPy, Zarr, Dask or xarray input behind one interface."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 from distributed import futures_of
 
+from bigsubspace.engine.data.intake import (
+    GROUP_BYTES,
+    Admitted,
+    admit,
+    is_labelled,
+    is_lazy,
+    standard_order,
+    vouched_identity,
+)
+from bigsubspace.engine.data.provenance import recipe_behind
+from bigsubspace.engine.runtime.fingerprints import fingerprint
+from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import StoredArray, stored_behind
 
-# The most bytes of a Dask array that one task asks for, since they all arrive at once.
-GROUP_BYTES = 2**26
-
-_vouched: dict[str, str] = {}
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True)
@@ -40,61 +48,50 @@ class Part:
             yield self.array.read(max(start, self.start), min(start + step, self.stop))
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """`isinstance`, without importing a library that the caller has not."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+def _rows_of(values: object) -> Admitted:
+    """One of our own Dask arrays needs no checks. Whatever else is given goes through them."""
+    return (stored_behind(values) or values) if isinstance(values, da.Array) else admit(values)
 
 
-def is_labelled(values: Any) -> bool:
-    """Whether this is an xarray.DataArray."""
-    return _is_instance(values, "xarray", "DataArray")
+def _coordinates(values: object) -> dict[Hashable, "xr.Variable"]:
+    """The coordinates along the rows of a DataArray, but for those that would have to be read."""
+    if not is_labelled(values) or not values.coords:
+        return {}
+    along = standard_order(values)[:1]
+    found = values.coords.items()
+    return {name: at.variable for name, at in found if at.dims == along and not is_lazy(at)}
 
 
-def is_lazy(values: Any) -> bool:
-    """Whether the values are in storage or in a graph, not in memory."""
-    if is_labelled(values):
-        return values.chunks is not None
-    return isinstance(values, da.Array | StoredArray) or _is_instance(values, "zarr", "Array")
+def check_coordinates(images: object, column: object, what: str) -> None:
+    """Refuse a column that shares a coordinate with the images, but not its values."""
+    own, other = _coordinates(images), _coordinates(column)
+    for name in own.keys() & other.keys():
+        if own[name].shape == other[name].shape and not own[name].equals(other[name]):
+            raise InputError(
+                f"The images and the {what} differ in their coordinate {name!r}, so they cannot be "
+                f"paired row by row. Align them, as column.sel({name}=images[{name!r}]) does, or "
+                "pass the column's .data to pair them by position."
+            )
 
 
-def _rows_of(values: Any) -> np.ndarray | StoredArray | da.Array:
-    if not is_lazy(values):
-        return np.asarray(values)
-    if is_labelled(values):
-        values = values.data
-    if isinstance(values, StoredArray):
-        return values
-    if not isinstance(values, da.Array):
-        stored = StoredArray.of(values)
-        # Chunks that cut across many images are best regrouped by Dask, which reads each once.
-        slab = stored.chunks[0] * prod(stored.shape[1:]) * stored.dtype.itemsize
-        is_whole = stored.chunks[1:] == stored.shape[1:]
-        return stored if is_whole or slab <= GROUP_BYTES else stored.lazy(*stored.chunks)
-    if (behind := stored_behind(values)) is not None:
-        return behind
-    return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
-
-
-def vouch_for(array: da.Array, identity: str) -> None:
-    """Let checkpoints accept a Dask array, given a token that changes whenever its values do."""
-    _vouched[array.name] = identity
-
-
-def _identity(array: np.ndarray | StoredArray | da.Array) -> str | None:
+def _identity(array: Admitted) -> str | None:
     if isinstance(array, da.Array):
-        return _vouched.get(array.name)
-    return tokenize(array) if isinstance(array, np.ndarray) else array.identity
+        return vouched_identity(array)
+    return fingerprint(array) if isinstance(array, np.ndarray) else array.identity
 
 
 class Source:
     """One or more arrays with rows of one shape, end to end.
 
     A Dask array that we derive from another source says so in `made_from`: that source, then
-    whatever else determines its values.
+    whatever else determines its values. `given` has the arrays as a user passed them, where
+    `arrays` are what `admit` made of those.
     """
 
-    def __init__(self, *arrays: Any, made_from: tuple[Any, ...] = ()) -> None:
-        self._made_from = made_from
+    def __init__(
+        self, *arrays: Any, made_from: tuple[Any, ...] = (), given: tuple[object, ...] = ()
+    ) -> None:
+        self._made_from, self._given = made_from, given
         self.arrays = [_rows_of(array) for array in arrays]
         self.dtype = np.result_type(*(array.dtype for array in self.arrays))
         self.row_shape: tuple[int, ...] = tuple(self.arrays[0].shape[1:])
@@ -111,6 +108,23 @@ class Source:
         """The size of all rows, decoded."""
         return len(self) * self.row_bytes
 
+    @cached_property
+    def recipe(self) -> dict[str, Any] | None:
+        """How `ingest` prepared the first array, if that is still a choice of a store's rows."""
+        behind = getattr(self.arrays[0], "recipe", None)
+        return behind or (recipe_behind(self._given[0]) if self._given else None)
+
+    @property
+    def claimed_recipe(self) -> dict[str, Any] | None:
+        """The recipe in the first array's attributes, which may have outlived its pixels."""
+        given = self._given[0] if self._given else None
+        return given.attrs.get("recipe") if is_labelled(given) else None
+
+    def check_order(self, column: "Source", what: str) -> None:
+        """Refuse a column whose coordinates say that its rows are not those of these images."""
+        for images, values in zip(self._given, column._given, strict=False):
+            check_coordinates(images, values, what)
+
     def flattened(self) -> np.ndarray | da.Array:
         """All rows as one array of two dimensions, lazy unless they are in memory."""
         arrays = [a.lazy(a.chunks[0]) if isinstance(a, StoredArray) else a for a in self.arrays]
@@ -122,9 +136,9 @@ class Source:
         """A token that changes whenever the values do, or None where that cannot be known."""
         if self._made_from:
             origin, *how = self._made_from
-            return origin.identity and tokenize(origin.identity, how)
+            return origin.identity and fingerprint(origin.identity, how)
         tokens = list(map(_identity, self.arrays))
-        return None if None in tokens else tokenize(tokens)
+        return None if None in tokens else fingerprint(tokens)
 
     @cached_property
     def chunk_rows(self) -> int:

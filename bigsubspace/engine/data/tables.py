@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 from dask.task_spec import Alias
 
+from bigsubspace.engine.data.intake import vouch_for
 from bigsubspace.engine.data.partitions import (
     Block,
     Coder,
@@ -21,7 +21,8 @@ from bigsubspace.engine.data.partitions import (
     cut,
     fewer_for,
 )
-from bigsubspace.engine.data.sources import Source, vouch_for
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.engine.runtime.resources import Resources, planning_resources
 from bigsubspace.engine.runtime.tasks import Tasks
 
@@ -180,7 +181,7 @@ class Table:
 
         def identify() -> str | None:
             identities = [source.identity for source in sources]
-            return None if None in identities else tokenize(identities, self.bounds)
+            return None if None in identities else fingerprint(identities, self.bounds)
 
         graph = {key: task for source in sources for key, task in source.graph.items()}
         local = all(source.in_memory for source in sources)
