@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from bigsubspace.engine.data.intake import CHANNEL_NAMES
 from bigsubspace.errors import InputError
 
-CHANNEL_NAMES = ("c", "channel", "channels", "band", "rgb")
 _COUNTING_NAMES = ("t", "time", "frame", "frames", "samples", "image", "images")
 
 Role = Literal["sample", "y", "x", "channel", ""]

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigsubspace.engine.runtime.checkpoints import active_checkpoint
+from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.choice import ImageChoice
-from bigsubspace.ingestion.files.source_file import fingerprint
 from bigsubspace.ingestion.found_images import Columns, FoundImages
 from bigsubspace.ingestion.labelling.labelled import LabelOptions, with_labels
 from bigsubspace.ingestion.opening import open_source
@@ -166,7 +166,7 @@ def ingest(
     job = None
     if checkpoint is not None:
         values = {name: column.tolist() for name, column in found.columns.items()}
-        settings = beside(source), target, choice, preparation, chunks, append
+        settings = beside(source).url, target.url, choice, preparation, chunks, append
         key = fingerprint(
             found.rows.version(), found.unlabelled and found.paths(), values, *settings
         )

@@ -70,7 +70,7 @@ def read_images(
             "way, and give it that store."
         )
     preparation = _preparation(rows, steps, shape, dtype, skip_bad)
-    identity = fingerprint(location, rows.version(), preparation)
+    identity = fingerprint(location.url, rows.version(), preparation)
     form, dtype = preparation.recipe.shape or (), np.dtype(preparation.recipe.dtype)
 
     fitting = max(1, _BLOCK_BYTES // (math.prod(form) * dtype.itemsize))

@@ -102,7 +102,7 @@ class Hdf5Array(SlicedArray):
         elif self._is_on_disk and not (dataset.is_virtual or dataset.external):
             status = os.stat(self._path)
             self.identity = f"{self._path}:{self._member}/{status.st_size}/{status.st_ctime_ns}"
-        if _has_unwritten_chunks(dataset):
+        if has_unwritten_chunks(dataset):
             raise StoreError(
                 f"{self._member} in {self._path} has chunks that were never written, which would "
                 "be read as blank. Write it again or, if they are meant to be blank, pass "
@@ -127,7 +127,8 @@ class Hdf5Array(SlicedArray):
             return file[self._member][box]
 
 
-def _has_unwritten_chunks(dataset: "h5py.Dataset") -> bool:
+def has_unwritten_chunks(dataset: "h5py.Dataset") -> bool:
+    """Whether HDF5 would make up some of the dataset from its fill value."""
     if dataset.is_virtual or dataset.external or not dataset.size:
         return False
     if dataset.chunks is None:

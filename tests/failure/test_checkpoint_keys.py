@@ -3,20 +3,26 @@
 import enum
 import importlib
 import os
+import re
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from functools import cache, partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from numpy.testing import assert_array_equal
 from sklearn.neighbors import KNeighborsClassifier
 
 import bigsubspace as bs
 from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.errors import InputError
+from tests.failure.jobs import run_here
 
 SQUARE = np.arange(16).reshape(4, 4)
 
@@ -113,3 +119,57 @@ def test_edited_code_of_the_user_is_run_again(digits, tmp_path, monkeypatch):
 def test_what_cannot_be_hashed_is_refused():
     with pytest.raises(InputError, match=r"generator.*__dask_tokenize__"):
         fingerprint(scaled_by(x for x in "ab"))
+
+
+@pytest.fixture
+def server():
+    """Serves `files`, a dict from path and query to an array and the headers to send with it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path not in served.files:
+                return self.send_error(404)
+            array, headers = served.files[self.path]
+            np.save(content := BytesIO(), array)
+            body = content.getvalue()
+            if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+                headers = headers | {"Content-Range": f"bytes {span[1]}-{span[2]}/{len(body)}"}
+                body = body[int(span[1]) : int(span[2]) + 1]
+            self.send_response(206 if span else 200)
+            for header in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(*header)
+            self.end_headers()
+            return self.command == "GET" and self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
+        served.files = {}
+        threading.Thread(target=served.serve_forever, args=(0.01,)).start()
+        yield served
+        served.shutdown()
+
+
+def test_each_file_on_the_web_gets_its_own_predictions(server, digits, tmp_path):
+    model = bs.NearestCentroid().fit(*digits)
+    model.save(tmp_path / "model")
+    first, second, third = np.split(digits[0][:21], 3)
+
+    def predict(path, images, headers):
+        server.files[path] = images, headers
+        url, out = f"http://127.0.0.1:{server.server_port}{path}", tmp_path / "out.csv"
+        run_here("predict", tmp_path / "model", url, out, "--force", "--checkpoint", tmp_path / "k")
+        assert_array_equal(pd.read_csv(out).prediction, model.predict(images))
+
+    monday, tuesday = ({"Last-Modified": f"{day} Jan 2024 10:00:00 GMT"} for day in (1, 2))
+    predict("/x.npy", first, monday)
+    predict("/x.npy", second, tuesday)
+    predict("/x.npy?part=2", third, tuesday)
+    predict("/x.npy?part=3", first, tuesday)
+
+    server.files["/y.npy"] = first, {}
+    with bs.checkpoint(tmp_path / "k"), pytest.raises(InputError, match="neither an ETag"):
+        bs.ingest(f"http://127.0.0.1:{server.server_port}/y.npy", tmp_path / "store")

@@ -62,10 +62,8 @@ def is_lazy(values: object) -> bool:
     if isinstance(values, da.Array | StoredArray) or hasattr(values, "to_dask_array"):
         return True
     is_typed = isinstance(getattr(values, "dtype", None), np.dtype)
-    can_be_sliced = (
-        is_typed and hasattr(values, "__getitem__") and bool(getattr(values, "shape", 0))
-    )
-    return can_be_sliced and not any(hasattr(type(values), mark) for mark in _IN_MEMORY)
+    has_rows = hasattr(values, "__getitem__") and bool(getattr(values, "shape", None))
+    return is_typed and has_rows and not any(hasattr(type(values), mark) for mark in _IN_MEMORY)
 
 
 def in_standard_order(images: "xr.DataArray") -> "xr.DataArray":

@@ -147,6 +147,8 @@ def _pickled_parts(value: object) -> Iterator[object]:
 def _class_parts(kind: type) -> Iterator[object]:
     version = _library_version(kind.__module__)
     yield kind.__module__, kind.__qualname__, version
+    if kind.__module__.startswith("bigsubspace."):
+        return
     if version is not None or kind.__flags__ & _COMPILED:
         # A user's own package may be installed again under the same version.
         yield [each.__code__ for each in vars(kind).values() if isinstance(each, FunctionType)]

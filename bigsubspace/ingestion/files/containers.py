@@ -15,12 +15,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple, TypeAlias
 
+from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.decoders.decoded import BadImageError
 from bigsubspace.ingestion.files.source_file import (
     STREAM_ERRORS,
     SourceFile,
-    fingerprint,
     version_of,
 )
 from bigsubspace.storage.arrays import unseen
@@ -82,7 +82,9 @@ class Folder:
             return fingerprint(list(entries))
         files = [entry.path for entry in entries if entry.place is not None]
         statuses = (os.stat(f"{self.location.url}/{path}") for path in files)
-        return fingerprint(files, [(status.st_size, status.st_mtime_ns) for status in statuses])
+        return fingerprint(
+            files, [f"{s.st_size}/{s.st_mtime_ns}/{s.st_ctime_ns}" for s in statuses]
+        )
 
     def size(self, entries: Iterable[FileEntry]) -> int:
         """The bytes in these files."""

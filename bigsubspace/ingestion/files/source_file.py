@@ -1,22 +1,24 @@
 """One source file, perhaps compressed: its version, and the limit on what it may expand to."""
 
-import hashlib
 import io
 import lzma
 import os
 import tarfile
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from typing import IO, Any
 
 from fsspec.compression import compr
 
+from bigsubspace.engine.runtime.checkpoints import active_checkpoint
 from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import unseen
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.locations import Location, redact
 
 EXPANSION_RATIO = 200
 EXPANSION_FLOOR = 4 << 30
@@ -30,17 +32,30 @@ STREAM_ERRORS = (
 )
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "created", "LastModified")
+# What the file systems of fsspec call a file's tag or time, the most telling first.
+_VERSION_KEYS = ("ETag", "etag", "generation", "Digest", "Content-MD5", "mtime", "LastModified")
+_VERSION_KEYS += ("Last-Modified", "last_modified", "modify", "created")
 
 
 def version_of(info: dict[str, Any]) -> str:
-    """Text that changes when the file does."""
-    return f"{info['size']}/{next((info[key] for key in _VERSION_KEYS if key in info), '')}"
+    """Text that changes when the file does. Under a checkpoint, a file without any is refused."""
+    key = next((key for key in _VERSION_KEYS if info.get(key) is not None), None)
+    if active_checkpoint() is not None:
+        if key is None:
+            raise InputError(
+                f"The server gives neither an ETag nor a date for {redact(info['name'])}, so a "
+                "checkpoint cannot tell whether it has changed. Download it, or run without one."
+            )
+        if "Last-Modified" in info:
+            _outwait(info["Last-Modified"])
+    # On a disk, "created" is the time of the last change, which a copy cannot carry along.
+    return f"{info['size']}/{info.get(key or '')}/{info.get('created')}"
 
 
-def fingerprint(*parts: object) -> str:
-    """A short hash of the printed form of `parts`."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+def _outwait(http_date: str) -> None:
+    """Let the second of this date pass, so that any later change of the file gets another."""
+    with suppress(ValueError):
+        time.sleep(min(max(parsedate_to_datetime(http_date).timestamp() + 1 - time.time(), 0), 1))
 
 
 @dataclass(frozen=True)

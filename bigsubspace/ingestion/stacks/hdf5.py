@@ -1,6 +1,5 @@
 """HDF5 files, netCDF-4 and NeXus among them, through h5py. No other file is ever opened."""
 
-import math
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from bigsubspace.ingestion.axes import Axis
 from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.stacks.contents import Contents, SourceArray
+from bigsubspace.storage.sliced import has_unwritten_chunks
 
 _MOST_LINKS = 16
 _NETCDF_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
@@ -146,12 +146,7 @@ def _fault(stream: SourceFile, dataset: h5py.Dataset, sparse: bool) -> str | Non
     for number in (settings.get_filter(place)[0] for place in range(settings.get_nfilters())):
         if not h5py.h5z.filter_avail(number):
             return f"needs HDF5 filter {number}, which is not installed. Repack it with gzip"
-    if dataset.chunks:
-        grid = (-(-size // step) for size, step in zip(dataset.shape, dataset.chunks, strict=True))
-        unwritten = dataset.id.get_num_chunks() < math.prod(grid)
-    else:
-        unwritten = dataset.size and not dataset.id.get_storage_size()
-    if unwritten and not sparse:
+    if not sparse and has_unwritten_chunks(dataset):
         return (
             "has parts that were never written, as when a recording is broken off. If they are "
             "meant to be blank, give --sparse (sparse=True in Python)"

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import zarr
 
+from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion.axes import Axis, Role
 from bigsubspace.ingestion.choice import ImageChoice
-from bigsubspace.ingestion.files.source_file import fingerprint, version_of
+from bigsubspace.ingestion.files.source_file import version_of
 from bigsubspace.ingestion.stacks.contents import WHOLE_FILE, Contents, SourceArray
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.failures import redact
@@ -32,9 +33,11 @@ class ZarrArray(SourceArray):
         return self.stored.select(box or (slice(None),))
 
     def version(self) -> str:
-        files = {} if self.stored.identity else self.folder.files()
-        listed = sorted((path, version_of(info)) for path, info in files.items())
-        return fingerprint(self.stored.identity, listed)
+        if self.stored.identity:
+            return self.stored.identity
+        # A web server need not list a folder, whose version then cannot be known.
+        files = self.folder.files() or {"": {"name": self.folder.url, "size": None}}
+        return fingerprint(sorted((path, version_of(info)) for path, info in files.items()))
 
 
 def contents(location: Location, choice: ImageChoice) -> Contents:
@@ -54,7 +57,9 @@ def contents(location: Location, choice: ImageChoice) -> Contents:
     sparse = choice.sparse or "image-label" in _ome(group)  # Masks are mostly background.
     images = ZarrArray(array, location / path, sparse, _ome_axes(group, name))
     vectors = {
-        posixpath.join(folder, key): ZarrArray(vector, location / posixpath.join(folder, key))
+        posixpath.join(folder, key): ZarrArray(
+            vector, location / posixpath.join(folder, key), choice.sparse
+        )
         for key, vector in _arrays(group, 0).items()
         if vector.ndim == 1 and _dimension_names(vector) != [key]
     }
