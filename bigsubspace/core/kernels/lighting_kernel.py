@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import product
 from math import log
 
 import numpy as np
 from llvmlite import ir
 
-from bigsubspace.core.kernels.float_code import FloatWriter, aligned_zeros
+from bigsubspace.core.kernels.float_code import FLOAT, FloatWriter, aligned_zeros
 from bigsubspace.core.kernels.vector_code import BYTE, INDEX, ONE, WORD, ZERO
 
 Blur = tuple[float, ...]
@@ -41,31 +42,68 @@ def equalized(planes: np.ndarray, gamma: float, blurs: tuple[Blur, Blur]) -> np.
     black = np.minimum(planes.min(axis=(1, 2)), 0).astype(float)
     span = planes.max(axis=(1, 2)) - black
     levels = np.stack([black, 1 / np.where(span, span, 1)], axis=1).astype(np.float32)
-    right = radius + -(width + 2 * radius) % LANES
-    padded = np.pad(planes, ((0, 0), (radius, radius), (radius, right)), "symmetric")
-    source, (tall, wide) = padded.astype(np.float32, order="C"), padded.shape[1:]
     # Each row's last vector overshoots into the next row, and the last row's into a margin.
-    result = np.empty(planes.size + LANES, np.uint8)
-    arrays = source, levels, *aligned_zeros(4, tall * wide + 2 * LANES), result
-    _compiled(gamma, blurs)(*(array.ctypes.data for array in arrays), n, height, width, tall, wide)
+    has_bytes, result = planes.dtype == np.uint8, np.empty(planes.size + LANES, np.uint8)
+    source = np.zeros(len(result), np.uint8 if has_bytes else np.float32)
+    source[:-LANES].reshape(planes.shape)[...] = planes
+    stride = width + -width % LANES
+    mirrors = (_mirrored(side, radius) for side in (height, width))
+    lines = aligned_zeros(2, stride + 2 * _margin(radius))
+    arrays = source, levels, *mirrors, *lines, *aligned_zeros(3, height * stride + LANES), result
+    loops = _compiled(gamma, blurs, has_bytes)
+    loops(*(array.ctypes.data for array in arrays), n, height, width, stride)
     return result[:-LANES].reshape(planes.shape)
 
 
 @lru_cache(16)
-def _compiled(gamma: float, blurs: tuple[Blur, Blur]) -> Callable[..., None]:
-    w = FloatWriter(LANES, 7, 5)
-    source, levels, corrected, lines, differences, powers, result = w.args[:7]
-    n, height, width, tall, wide = w.args[7:]
-    area, padded_area, step = w.mul(height, width), w.mul(tall, wide), INDEX(LANES)
-    line_starts, zero, radius = (ZERO, w.add(wide, step)), w.constant(0), max(map(len, blurs)) - 1
+def _mirrored(length: int, radius: int) -> np.ndarray:
+    """Which pixel stands at each place along an axis, from `radius` before it to as far beyond."""
+    return np.pad(np.arange(length, dtype=np.int64), radius, "symmetric")
 
-    def blurred(which: int, array: ir.Value, first: ir.Value, stride: ir.Value) -> ir.Value:
-        """A filter's sum over the pixels that lie `stride` apart from `first` on."""
-        total = zero
-        for k, weight in enumerate(blurs[which]):
-            ends = [w.get(array, w.offset(INDEX(radius + j), stride, first)) for j in (k, -k)]
-            total = w.multiply_add(w.constant(weight), w.fadd(*ends) if k else ends[0], total)
+
+def _margin(radius: int) -> int:
+    """The room at each end of a line for its mirrored pixels, in whole vectors."""
+    return radius + -radius % LANES
+
+
+@lru_cache(16)
+def _compiled(gamma: float, blurs: tuple[Blur, Blur], has_bytes: bool) -> Callable[..., None]:
+    """Blurs each row of `corrected` down into two `lines`, and those across into `differences`."""
+    w = FloatWriter(LANES, 10, 4)
+    source, levels, rows, columns, *lines, corrected, differences, powers, result = w.args[:10]
+    n, height, width, stride = w.args[10:]
+    radius, octets = max(map(len, blurs)) - 1, ir.VectorType(BYTE, LANES)
+    lines = [w.at(line, FLOAT, INDEX(_margin(radius))) for line in lines]
+    area, step, zero = w.mul(height, width), INDEX(LANES), w.constant(0)
+
+    def pixels(index: ir.Value) -> ir.Value:
+        if has_bytes:
+            return w.uitofp(w.read(w.at(source, BYTE, index), octets), w.floats)
+        return w.get(source, index)
+
+    def mirrored(table: ir.Value, place: ir.Value) -> ir.Value:
+        return w.read(w.at(table, INDEX, w.add(place, INDEX(radius))), INDEX)
+
+    def blurred(blur: Blur, neighbours: dict[int, ir.Value]) -> ir.Value:
+        total = w.fmul(w.constant(blur[0]), neighbours[0])
+        for k, weight in enumerate(blur[1:], start=1):
+            total = w.multiply_add(w.constant(weight), w.fadd(neighbours[k], neighbours[-k]), total)
         return total
+
+    def subtract_blurs(y: ir.Value) -> None:
+        reach = range(-radius, radius + 1)
+        starts = {k: w.mul(mirrored(rows, w.add(y, INDEX(k))), stride) for k in reach}
+        with w.loop(ZERO, width, step) as x:
+            down = {k: w.get(corrected, w.add(start, x)) for k, start in starts.items()}
+            for blur, line in zip(blurs, lines, strict=True):
+                w.put(line, x, blurred(blur, down))
+        with w.loop(ZERO, INDEX(radius)) as k:
+            for place, line in product((w.sub(INDEX(-1), k), w.add(width, k)), lines):
+                pixel = w.read(w.at(line, FLOAT, mirrored(columns, place)), FLOAT)
+                w.store(pixel, w.at(line, FLOAT, place))
+        with w.loop(ZERO, width, step) as x:
+            across = ({k: w.get(line, w.add(x, INDEX(k))) for k in reach} for line in lines)
+            w.put(differences, w.offset(y, width, x), w.fsub(*map(blurred, blurs, across)))
 
     def mean(term: Callable[[ir.Value], ir.Value]) -> ir.Value:
         """Of the term at each pixel of the plane."""
@@ -83,17 +121,12 @@ def _compiled(gamma: float, blurs: tuple[Blur, Blur]) -> Callable[..., None]:
 
     with w.loop(ZERO, n) as plane:
         black, gain = (w.get_one(levels, w.offset(plane, INDEX(2), j)) for j in (ZERO, ONE))
-        with w.loop(ZERO, padded_area, step) as i:
-            light = w.fmul(w.fsub(w.get(source, w.offset(plane, padded_area, i)), black), gain)
-            w.put(corrected, i, w.power(w.larger(light, w.constant(DARKEST)), gamma))
+        with w.loop(ZERO, height) as y, w.loop(ZERO, width, step) as x:
+            level = pixels(w.offset(w.offset(plane, height, y), width, x))
+            light = w.larger(w.fmul(w.fsub(level, black), gain), w.constant(DARKEST))
+            w.put(corrected, w.offset(y, stride, x), w.power(light, gamma))
         with w.loop(ZERO, height) as y:
-            with w.loop(ZERO, wide, step) as x:
-                downs = [blurred(i, corrected, w.offset(y, wide, x), wide) for i in (0, 1)]
-                for start, down in zip(line_starts, downs, strict=True):
-                    w.put(lines, w.add(start, x), down)
-            with w.loop(ZERO, width, step) as x:
-                both = (blurred(i, lines, w.add(at, x), ONE) for i, at in enumerate(line_starts))
-                w.put(differences, w.offset(y, width, x), w.fsub(*both))
+            subtract_blurs(y)
         # The two stages of equalizing divide by powers of two means, whose product is one mean.
         cap = w.fmul(mean(kept_power), w.constant(TAU**ALPHA))
         gain = w.power(mean(lambda i: w.smaller(w.get(powers, i), cap)), -1 / ALPHA)
@@ -103,6 +136,6 @@ def _compiled(gamma: float, blurs: tuple[Blur, Blur]) -> Callable[..., None]:
             exponent = w.fmul(w.get(differences, i), slope)
             decay = w.exp2(w.smaller(w.larger(exponent, w.constant(-30)), w.constant(30)))
             level = w.fadd(w.fdiv(w.constant(254), w.fadd(decay, w.constant(1))), w.constant(1.5))
-            octets = w.trunc(w.fptosi(level, w.vector), ir.VectorType(BYTE, LANES))
-            w.store(octets, w.at(result, BYTE, w.offset(plane, area, i)), align=1)
+            target = w.at(result, BYTE, w.offset(plane, area, i))
+            w.store(w.trunc(w.fptosi(level, w.vector), octets), target, align=1)
     return w.compiled()
