@@ -16,8 +16,8 @@ from bigsubspace.engine.runtime.tasks import Tasks
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.classifiers import is_own
 
-# Stands for a probability of 0, under which one mistake would have an infinite log loss.
-LEAST_PROBABILITY = 1e-6
+# The most that stands for a probability of 0, which from a vote means no more than "unlikely".
+LEAST_PROBABILITY = 0.01
 
 
 def method_of(classifier: Any, classes: np.ndarray, in_tasks: bool = False) -> RuleMethod:
