@@ -33,6 +33,8 @@ from .evaluation.queries import confusion_matrix as confusion_matrix
 from .evaluation.queries import mcnemar as mcnemar
 from .evaluation.queries import open_result as open_result
 from .evaluation.queries import save_result as save_result
+from .evaluation.winning_model import best_model as best_model
+from .evaluation.winning_model import fit_best_model as fit_best_model
 from .ingestion.ingesting import ingest as ingest
 from .ingestion.writing import write_dataset as write_dataset
 from .reporting import plot as plot

@@ -1,9 +1,10 @@
 """``bigsubspace fit``."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from bigsubspace.cli.comparison_winner import compared_column, open_comparison
 from bigsubspace.cli.info import model_facts
 from bigsubspace.cli.models import Settings, column, label_of, model_options, open_images
 from bigsubspace.cli.options import (
@@ -16,12 +17,21 @@ from bigsubspace.cli.options import (
     json_option,
 )
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 DEFAULT_PCA_DIMENSIONS = 50
 
 
 @click.command()
 @click.argument("store")
 @click.argument("model")
+@click.option(
+    "--from",
+    "comparison",
+    metavar="OUT",
+    help="Fit the winner of the comparison in this folder, and calibrate it.",
+)
 @click.option(
     "--subspace",
     type=click.Choice(SUBSPACES, case_sensitive=False),
@@ -44,6 +54,7 @@ DEFAULT_PCA_DIMENSIONS = 50
 def fit(
     store: str,
     model: str,
+    comparison: str | None,
     subspace: str,
     dimensions: int | None,
     classifier: str | None,
@@ -59,6 +70,39 @@ def fit(
     from bigsubspace.storage.swap import rehearse_write
 
     chosen, dataset = Settings(**settings), open_images(store)
+    if comparison is None:
+        estimator, label = _from_options(dataset, chosen, subspace, dimensions, classifier)
+    else:
+        decided = {"subspace", "dimensions", "classifier", *settings} - {"label"}
+        result = open_comparison(comparison, decided)
+        estimator, label = bs.best_model(result), compared_column(result, chosen.label)
+    labels = None if label is None else column(dataset, label, "--label")
+    if dry_run:
+        plan = bs.plan(estimator, dataset.images, labels)
+        emit(plan.to_dict(), str(plan), as_json)
+        return
+    check_output(model, force, "model")
+    rehearse_write(Location.of(model))
+    estimator.fit(dataset.images, labels)
+    if comparison is not None:
+        from bigsubspace.evaluation.winning_model import calibrate_from
+
+        if reason := calibrate_from(result, estimator, dataset.images):
+            click.echo(reason, err=True)
+    estimator.save(model, force=force)
+    emit(*model_facts(model, estimator), as_json)
+
+
+def _from_options(
+    dataset: "xr.Dataset",
+    chosen: Settings,
+    subspace: str,
+    dimensions: int | None,
+    classifier: str | None,
+) -> tuple[Any, str | None]:
+    """The estimator that the options describe, and its column of labels if it needs one."""
+    import bigsubspace as bs
+
     if subspace == "pca":
         n, pixels = len(dataset.images), dataset.images.size // len(dataset.images)
         dimensions = dimensions or max(min(DEFAULT_PCA_DIMENSIONS, n // 2, pixels), 1)
@@ -68,13 +112,4 @@ def fit(
     estimator = spaces[subspace].set_params(n_components=dimensions)
     if classifier:
         estimator = bs.SubspaceClassifier(estimator, rules[classifier])
-    uses_labels = classifier or subspace == "lda"
-    labels = column(dataset, chosen.label, "--label") if uses_labels else None
-    if dry_run:
-        plan = bs.plan(estimator, dataset.images, labels)
-        emit(plan.to_dict(), str(plan), as_json)
-        return
-    check_output(model, force, "model")
-    rehearse_write(Location.of(model))
-    estimator.fit(dataset.images, labels).save(model, force=force)
-    emit(*model_facts(model, estimator), as_json)
+    return estimator, chosen.label if classifier or subspace == "lda" else None

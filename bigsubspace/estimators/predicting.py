@@ -217,6 +217,13 @@ class Predicts(ClassifierMixin):
         self._set_calibration(None)
         super()._note_images(*training)
 
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        if found := self._calibration:
+            count, temperature = len(found.distances), found.temperature
+            facts["calibrated"] = f"on {count:,} images, to a temperature of {temperature:.3g}"
+        return facts
+
     def _features(self) -> list[Function]:
         return []
 

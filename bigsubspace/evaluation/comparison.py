@@ -18,6 +18,7 @@ from bigsubspace.estimators.likeness import check_test_scale
 from bigsubspace.evaluation.cross_validation import comparison_need, cross_validate
 from bigsubspace.evaluation.results import make_result
 from bigsubspace.evaluation.setup import set_up
+from bigsubspace.evaluation.winning_model import describe_estimators
 from bigsubspace.storage.arrays import ShardedArray
 
 
@@ -100,6 +101,8 @@ def compare(
     return make_result(setup, *cross_validate(trainer, setup.labels, setup.folds)).assign_attrs(
         subspaces={name: repr(each) for name, each in setup.subspaces.items()},
         classifiers={name: repr(each) for name, each in setup.classifiers.items()},
+        estimators=describe_estimators(setup),
+        pixel_type=arrays[0].dtype.name,
         cv=setup.folds.description,
         refit=job.refit,
         seed=job.seed,

@@ -189,6 +189,12 @@ def test_what_cannot_be_answered_is_refused(parts):
         model.calibrate(X[:2], ["d1", "xx"])
     with pytest.raises(InputError, match="one label for each image"):
         model.calibrate(X, y[1:])
+    images = xr.DataArray(X, {"sample": np.arange(500)}, ("sample", "y", "x"))
+    backward = xr.DataArray(y, {"sample": np.arange(500)})[::-1]
+    with pytest.raises(InputError, match="differ in their coordinate"):
+        model.calibrate(images, backward)
+    with pytest.raises(InputError, match="differ in their coordinate"):
+        model.predict(images, groups=backward, at_most=50)
 
 
 def calibration_error(model, X, y):

@@ -1,0 +1,132 @@
+"""From the result of a comparison to a model of its best point."""
+
+import warnings
+from typing import Any
+
+import xarray as xr
+from sklearn.base import BaseEstimator, clone
+
+from bigsubspace.core.answers.calibration import Calibration
+from bigsubspace.errors import InputError
+from bigsubspace.estimators.custom import LinearSubspace
+from bigsubspace.estimators.descriptions import description_of, from_description, from_repr
+from bigsubspace.estimators.inputs import image_source
+from bigsubspace.estimators.lda import LDA
+from bigsubspace.estimators.pairing import SubspaceClassifier
+from bigsubspace.evaluation.queries import best_points
+from bigsubspace.evaluation.setup import Comparison
+
+
+def describe_estimators(setup: Comparison) -> dict[str, dict[str, str | None]]:
+    """What a result keeps for `best_model`: each subspace and classifier by name, as it was run."""
+    job = setup.job
+    run_with = {"solver": job.solver, "tol": job.tol, "random_state": job.seed}
+    subspaces = {
+        # The method of a LinearSubspace is the user's code.
+        name: None
+        if isinstance(x, LinearSubspace)
+        else description_of(clone(x).set_params(**run_with))
+        for name, x in setup.subspaces.items()
+    }
+    classifiers = {name: description_of(each) for name, each in setup.classifiers.items()}
+    return {"subspaces": subspaces, "classifiers": classifiers}
+
+
+def best_model(result: xr.Dataset) -> SubspaceClassifier:
+    """The winner of a comparison, as an unfitted estimator with all its settings.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        From `compare` or `open_result`.
+
+    Returns
+    -------
+    SubspaceClassifier
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from bigsubspace import compare
+    >>> best_model(compare(*load_digits(return_X_y=True), dimensions=[2, 23]))
+    SubspaceClassifier(classifier=GaussianML(), subspace=PCA(n_components=23))
+    """
+    if not isinstance(result, xr.Dataset) or "subspaces" not in result.attrs:
+        raise InputError("This needs the result of bs.compare, or of bs.open_result(path).")
+    ranked = best_points(result)
+    if ranked.empty:
+        raise InputError("No point of this comparison is defined, so it has no winner.")
+    name, rule, k = ranked.iloc[0][["subspace", "classifier", "dimension"]]
+    subspace = _rebuilt(result, "subspaces", name, int(k)).set_params(n_components=int(k))
+    if "estimators" not in result.attrs and isinstance(subspace, LDA):
+        # In version 0.1.0 it was the plan that chose to work inside principal components.
+        subspace.pca_components = subspace.pca_components or result.attrs["plan"]["pca_components"]
+    return SubspaceClassifier(subspace, _rebuilt(result, "classifiers", rule, int(k)))
+
+
+def fit_best_model(result: xr.Dataset, X: Any, y: Any) -> SubspaceClassifier:
+    """The winner of a comparison, fitted to all images and calibrated from its out-of-fold scores.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        From `compare` or `open_result`.
+    X, y
+        The images and labels that were compared. To others the same settings are fitted, with a
+        warning that the model is not calibrated.
+
+    Returns
+    -------
+    SubspaceClassifier
+    """
+    model = best_model(result).fit(X, y)
+    if reason := calibrate_from(result, model, X):
+        warnings.warn(reason, stacklevel=2)
+    return model
+
+
+def calibrate_from(result: xr.Dataset, model: SubspaceClassifier, X: Any) -> str | None:
+    """Give the winner, fitted to `X`, the comparison's calibration; or else say why not."""
+    if "temperature" not in result:
+        version = result.attrs["version"]
+        return (
+            f"The model is not calibrated: this result, of version {version}, has no out-of-fold "
+            "scores to do it from. Run the comparison again."
+        )
+    if not _were_compared(result, model, X):
+        return (
+            "The model is not calibrated: these are not the images and labels that were compared, "
+            "so its scores may differ. Run the comparison on these."
+        )
+    model._set_calibration(Calibration(result.temperature.item(), result.known_distances.values))
+    return None
+
+
+def _were_compared(result: xr.Dataset, model: SubspaceClassifier, X: Any) -> bool:
+    """Stored images are known by their store's identity, and others by their number and form."""
+    compared, *tested = result.attrs["identities"]
+    identity = getattr(image_source(X).arrays[0], "identity", None)
+    if None not in (identity, compared) and identity != compared:
+        return False
+    # With a separate test set, the result counts its images too.
+    if not tested and model.subspace_.n_samples_ != result.attrs["plan"]["n_images"]:
+        return False
+    form = result.attrs["plan"]["n_pixels"], result.attrs["pixel_type"]
+    are_known = set(model.classes_.tolist()) <= set(result.label.values.tolist())
+    return are_known and (model.n_features_in_, model.pixel_type_) == form
+
+
+def _rebuilt(result: xr.Dataset, role: str, name: str, k: int) -> BaseEstimator:
+    printed = result.attrs[role][name]
+    if "estimators" in result.attrs:
+        description = result.attrs["estimators"][role][name]
+        estimator = description and from_description(description)
+    else:
+        estimator = from_repr(printed)
+    if estimator is None:
+        raise InputError(
+            f"The winner has {name!r}, which is {' '.join(printed.split())}. The result could not "
+            "keep all of that. Make the model in Python, as bs.SubspaceClassifier(subspace, "
+            f"classifier), with {k} components in the subspace."
+        )
+    return estimator
