@@ -8,6 +8,7 @@ from benchmarks import (  # noqa: F401  (they add the jobs)
     fitting,
     harness,
     ingesting,
+    ingesting_stacks,
     many_classes,
     preprocessing,
     starting,

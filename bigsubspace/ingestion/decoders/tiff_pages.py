@@ -13,7 +13,7 @@ from bigsubspace.ingestion.decoders.decoded import (
     upright,
 )
 
-_PHOTOMETRIC_TAG = 262
+_PHOTOMETRIC_TAG, _ORIENTATION_TAG = 262, 274
 _COLOR_SAMPLES: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
     PHOTOMETRIC.MINISBLACK: 1,
@@ -48,7 +48,7 @@ def picture_of(page: TiffPage, stored: np.ndarray) -> Picture:
     if colors is None or page.imagedepth > 1:
         raise BadImageError("is a kind of TIFF that is neither grey, palette, RGB, CMYK nor Lab")
     samples = stored[:, 0].transpose(1, 2, 3, 0).reshape(page.imagelength, page.imagewidth, -1)
-    samples = upright(samples, page.tags.valueof("Orientation"))
+    samples = upright(samples, page.tags.valueof(_ORIENTATION_TAG))
     white = _stated_white(page, photometric)
     extra = page.extrasamples[0] if page.extrasamples else None
     if samples.shape[2] > colors + (extra in _ALPHAS):
