@@ -42,7 +42,7 @@ class SubspaceClassifier(Searches, Estimator):
     ----------
     subspace : PCA, LDA, "pca" or "lda"
     classifier : classifier or str
-        One of ours, any scikit-learn classifier, or "centroid", "knn", "qda", "linear",
+        One of ours, any scikit-learn classifier, or "centroid", "knn", "qda", "rda", "linear",
         "logistic" or "svm". One from elsewhere is fitted to the gathered scores, unless it has
         `partial_fit` and the images are lazy: then it is trained out of core on shuffled blocks.
     epochs : int

@@ -45,7 +45,7 @@ def compare(
     y : array of shape (n,)
     subspaces : names, or a dict from name to a `PCA`, an `LDA` or a `SubspaceMethod`
     classifiers : names, or a dict from name to any scikit-learn classifier or `RuleMethod`
-        The names are "centroid", "knn", "qda", "linear", "logistic" and "svm".
+        The names are "centroid", "knn", "qda", "rda", "linear", "logistic" and "svm".
     dimensions : int, ints or None
         None is 1 to 50, or as many as the data has; and LDA's full size for "centroid" and
         "linear".
