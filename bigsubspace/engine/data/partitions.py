@@ -31,7 +31,7 @@ def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarr
     """
     n = len(source)
     most = resources.partition_bytes
-    bounded = min(most, GROUP_BYTES, resources.worker_memory // (16 * resources.threads))
+    bounded = min(most, GROUP_BYTES, resources.thread_memory // 16)
     needed = max(
         n * source.row_bytes / (bounded if source.in_graph else most),
         n * output_bytes / bounded,

@@ -82,8 +82,8 @@ def _allowed_workers(client: Client) -> dict[str, WorkerInfo]:
 
 def _as_address(name: str | int) -> str | int:
     """An address as the scheduler spells it. The name of a worker or a host stays as it is."""
-    with suppress(OSError, TypeError, ValueError):
-        return resolve_address(name)
+    with suppress(OSError, ValueError):
+        return resolve_address(str(name))
     return name
 
 
