@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 from collection import command_line, open_images
 from scipy import ndimage
-from sklearn.model_selection import train_test_split
 
 import bigsubspace as bs
 
@@ -30,23 +29,25 @@ def dimmed(images: np.ndarray, percent: float) -> np.ndarray:
     return images * (1 - percent / 100)
 
 
-def lit_from_the_left(images: np.ndarray, percent: float) -> np.ndarray:
-    return images * np.linspace(1, 1 - percent / 100, images.shape[2])
+def lit_from_the_right(images: np.ndarray, percent: float) -> np.ndarray:
+    return images * np.linspace(1 - percent / 100, 1, images.shape[2])
 
 
 DISTORTIONS = {
     "rotation (degrees)": (rotated, (0, 5, 10, 20)),
     "skew (degrees)": (skewed, (0, 5, 10, 20)),
     "dimming (%)": (dimmed, (0, 25, 50, 75)),
-    "side light (%)": (lit_from_the_left, (0, 25, 50, 75)),
+    "side light (%)": (lit_from_the_right, (0, 25, 50, 75)),
 }
 
 arguments = command_line(__doc__)
 ds = open_images(arguments)
 labels = ds.label.values
-rows = np.arange(len(labels))
-split = train_test_split(rows, test_size=min(len(rows) // 2, 2000), stratify=labels, random_state=0)
-train, test = map(np.sort, split)
+# The later half of each class is tested, up to about 2,000 images in all.
+classes = pd.Series(labels).groupby(labels)
+tested = np.minimum(classes.transform("size") // 2, -(-2000 // classes.ngroups))
+is_test = classes.cumcount(ascending=False) < tested
+train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
 clean = ds.images[test].values.astype(float)
 
 models = {}
@@ -55,16 +56,20 @@ for standardize, suffix in ((False, ""), (True, ", standardized")):
         bs.PCA(40, standardize=standardize), "knn"
     )
     models[f"LDA{suffix}"] = bs.LDA(standardize=standardize)
+models["LDA, gabor"] = bs.LDA(preprocess="gabor")
+models["LDA, lighting + gabor"] = bs.LDA(preprocess=["lighting", "gabor"])
 for model in models.values():
     model.fit(ds.images[train], labels[train])
 
 plt.style.use("petroff10")
-figure, panels = plt.subplots(1, 4, figsize=(11, 3.2), sharey=True, layout="constrained")
+figure, panels = plt.subplots(1, 4, figsize=(13, 3.2), sharey=True, layout="constrained")
 for ax, (title, (distort, amounts)) in zip(panels, DISTORTIONS.items(), strict=True):
     table = pd.DataFrame(index=pd.Index(amounts, name=title), columns=list(models), dtype=float)
     for amount in amounts:
         images = distort(clean, amount)
         table.loc[amount] = [100 * model.score(images, labels[test]) for model in models.values()]
     print(table.round(1).to_string(), end="\n\n")
-    table.plot(ax=ax, style=["o-", "s-", "o--", "s--"], legend=ax is panels[-1], ylabel="Rate (%)")
+    styles = ["o-", "s-", "o--", "s--", "^-", "^--"]
+    table.plot(ax=ax, style=styles, legend=False, ylabel="Rate (%)")
+figure.legend(*ax.get_legend_handles_labels(), loc="outside right center")
 figure.savefig(arguments.out / "distortions.png", dpi=150)

@@ -73,7 +73,7 @@ def streaming_bytes(table: Table, view: View = UNCHANGED, scores: int = 0) -> fl
     """What a task holds while it reads its rows in a view, and makes so many scores of each."""
     images = table.images
     rows = int(max(table.bounds[1:] - table.bounds[:-1]))
-    block = min(1.5 * block_rows(images.width), rows)
+    block = min(1.5 * block_rows(table.working_width), rows)
     chunks = 2 * rows if images.in_graph else 0 if images.in_memory else 3 * images.chunk_rows
     copies_as_stored, copies_as_floats = 2 * images.row_bytes, 16 * max(images.width, view.width)
     row_bytes = copies_as_stored + copies_as_floats + 24 * scores

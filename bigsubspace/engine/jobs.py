@@ -123,6 +123,7 @@ class Job:
             for each in self.subspaces
         )
         object.__setattr__(self, "subspaces", settled)
+        object.__setattr__(self, "table", self.table.seen_through(self.views))
 
     @property
     def n_classes(self) -> int:

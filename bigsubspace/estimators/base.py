@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bigsubspace.core.scales import Brightness
+from bigsubspace.core.steps.view import UNCHANGED, View
 from bigsubspace.engine.data.provenance import fitting_recipe
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
@@ -39,6 +40,7 @@ class Estimator(BaseEstimator):
 
     n_features_in_: int
     image_shape_: tuple[int, ...]
+    _view: View = UNCHANGED
     _brightness: Brightness | None = None
 
     @property
@@ -91,7 +93,7 @@ class Estimator(BaseEstimator):
         dtype = np.dtype(self.pixel_type_)
         recipe = fitting_recipe(self.recipe_, self.image_shape_, dtype)
         guard = TrainingImages(dtype, recipe, self._brightness).check(source)
-        return replace(Table.of(source), guard=guard)
+        return replace(Table.of(source), guard=guard).seen_through([self._view])
 
     def _map(
         self,

@@ -44,7 +44,7 @@ class StepTransformer(TransformerMixin, BaseEstimator):
         source = image_source(X)
         view = self._view(source)
         shape, dtype = view.shapes[-1], view.prepared_dtype(source.dtype)
-        table = Table.of(source)
+        table = Table.of(source).seen_through([view])
         output = table.map(type(self).__name__.lower(), [view.prepared], shape, dtype)
         return like(X, output, pixel_dims(shape))
 
@@ -155,7 +155,7 @@ class Mask(StepTransformer):
 
     Examples
     --------
-    >>> Mask([[1, 0], [2, 1]]).transform([[[5.0, 7.0], [3.0, 4.0]]])
+    >>> Mask([[1, 0], [2, 1]]).transform([[[5.0, np.nan], [3.0, 4.0]]])
     array([[[5., 0.],
             [6., 4.]]])
     """

@@ -15,6 +15,7 @@ from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import check_choice
 from bigsubspace.estimators.likeness import check_test_scale
+from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.evaluation.cross_validation import comparison_need, cross_validate
 from bigsubspace.evaluation.results import make_result
 from bigsubspace.evaluation.setup import set_up
@@ -32,6 +33,7 @@ def compare(
     cv: Any = 5,
     groups: Any = None,
     test: tuple[Any, Any] | None = None,
+    preprocess: Preprocess = None,
     standardize: bool = False,
     refit: bool = True,
     solver: str = "auto",
@@ -56,8 +58,10 @@ def compare(
         Images of one group stay in one fold. With "loo", one group is left out at a time.
     test : (images, labels), optional
         Train on all of `X` and test on these, in place of `cv`.
+    preprocess : name, step, function, a list of them, or None
+        As for `PCA`, for every subspace. Any steps that one has of its own come after these.
     standardize : bool
-        Bring each image to zero mean and unit variance first.
+        Bring each image to zero mean and unit variance, after any steps.
     refit : bool
         False keeps one PCA of all images, test images included. LDA is always refitted.
     solver : {"auto", "covariance", "gram", "krylov"}
@@ -87,6 +91,7 @@ def compare(
         cv=cv,
         groups=groups,
         test=test,
+        preprocess=preprocess,
         standardize=standardize,
         refit=refit,
         solver=solver,

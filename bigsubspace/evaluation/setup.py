@@ -22,6 +22,7 @@ from bigsubspace.estimators.inputs import (
 )
 from bigsubspace.estimators.names import new_classifier, new_subspace
 from bigsubspace.estimators.sklearn_rules import method_of
+from bigsubspace.estimators.steps import Preprocess, listed_steps
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator, seed_of
 from bigsubspace.evaluation.folds import Folds, held_out, make_folds
 
@@ -61,6 +62,7 @@ def set_up(
     cv: Any,
     groups: Any,
     test: tuple[Any, Any] | None,
+    preprocess: Preprocess,
     standardize: bool,
     refit: bool,
     solver: str,
@@ -69,6 +71,9 @@ def set_up(
     """Check the arguments of `compare`, and read the labels."""
     subspaces = {name: new_subspace(x) for name, x in _by_name(subspaces, "subspaces").items()}
     classifiers = {n: new_classifier(x) for n, x in _by_name(classifiers, "classifiers").items()}
+    if shared := listed_steps(preprocess):
+        for each in subspaces.values():
+            each.set_params(preprocess=shared + listed_steps(each.preprocess))
     if standardize:
         subspaces = {name: each.set_params(standardize=True) for name, each in subspaces.items()}
     solvers = {solver, *(each.solver for each in subspaces.values())} - {"auto"}

@@ -90,11 +90,12 @@ def test_pca_beats_lda_under_the_gaussian_rule_alone(run, tmp_path):
 
 def test_distortions_of_the_orl_faces(run, samples, tmp_path):
     tables = run("distortions.py", samples / "orl", "--shape", "56", "46").strip().split("\n\n")
-    rotation, _, dimming, _ = (np.loadtxt(table.splitlines()[2:])[:, 1:] for table in tables)
+    rotation, _, dimming, side = (np.loadtxt(table.splitlines()[2:])[:, 1:] for table in tables)
     assert (rotation[0] > 85).all()
     assert (rotation[-1] < rotation[0] - 15).all()
     assert (dimming[-1, :2] < 20).all()
     assert dimming[-1, 2:].tolist() == dimming[0, 2:].tolist()
+    assert (np.array([rotation[0, 4], side[-1, 4], rotation[2, 4]]) >= [99, 97, 95]).all()
     assert (tmp_path / "distortions.png").exists()
 
 

@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import ndimage
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -13,35 +14,7 @@ from sklearn.pipeline import make_pipeline
 import bigsubspace as bs
 from bigsubspace.errors import InputError
 from tests import step_oracles
-
-ROUTES = pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
-SMALL = bs.Gabor(filters=6, cells=9)
-KEEP = np.hypot(*(np.indices((8, 8)) - 3.5)) < 3.6
-WEIGHTS = KEEP * np.linspace(0.5, 2, 8)
-
-
-def profiles(images):
-    return np.hstack([images.sum(axis=1), images.sum(axis=2)]).astype(float)
-
-
-# Each `preprocess`, with another way to the rows that the subspace should see.
-CASES = {
-    "gabor": (SMALL, SMALL.transform),
-    "lighting": ("lighting", lambda X: bs.Lighting().transform(X).reshape(len(X), -1)),
-    "mask": (bs.Mask(KEEP), lambda X: X[:, KEEP]),
-    "weights": (bs.Mask(WEIGHTS), lambda X: (X * WEIGHTS)[:, KEEP]),
-    "function": (profiles, profiles),
-    "chain": (
-        ["lighting", bs.Mask(KEEP), SMALL],
-        lambda X: SMALL.transform(bs.Lighting().transform(X) * KEEP),
-    ),
-}
-EACH_CASE = pytest.mark.parametrize(("preprocess", "by_hand"), CASES.values(), ids=CASES)
-
-
-@pytest.fixture(scope="module")
-def few(digits):
-    return digits[0][:150], digits[1][:150]
+from tests.steps.cases import CASES, EACH_CASE, KEEP, ROUTES, SMALL, WEIGHTS, profiles
 
 
 def assert_same_scores(model, X, twin, rows):
@@ -231,8 +204,6 @@ def test_refusals(preprocess, shape, message):
 
 
 def test_the_orl_faces_under_side_light_and_a_turn(orl):
-    from scipy import ndimage
-
     (X, y), first = orl, np.arange(400) % 10 < 5
     model, later = bs.LDA(preprocess="gabor").fit(X[first], y[first]), X[~first]
     assert model.score(later, y[~first]) >= 0.99

@@ -12,8 +12,7 @@ import bigsubspace as bs
 from bigsubspace.cli import main
 from bigsubspace.cli.steps import STEP_NAMES, steps_of
 from bigsubspace.estimators.steps import STEPS
-
-KEEP = np.hypot(*(np.indices((8, 8)) - 3.5)) < 3.6
+from tests.steps.cases import KEEP
 
 
 def run(*arguments, code=0):

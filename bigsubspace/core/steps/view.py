@@ -129,7 +129,7 @@ class View:
 
     def as_pixels(self, row: np.ndarray) -> np.ndarray | None:
         """A row of `width` values as the `needed` pixels that gave it. None if they are lost."""
-        if self.is_costly or self.standardizes:
+        if any(step.weights is None for step in self.steps):
             return None
         weights = self.prepared(np.ones((1, prod(self.image_shape))))[0]
         return row[weights > 0] / weights[weights > 0]

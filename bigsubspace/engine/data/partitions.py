@@ -113,6 +113,7 @@ class Stream:
     width: int
     transposed: bool
     guard: Callable[[np.ndarray], None] | None
+    needed: np.ndarray | None = None
 
     def __call__(self, partition: Partition, *inputs: np.ndarray) -> Any:
         return self.step(self._blocks(partition, inputs))
@@ -130,22 +131,36 @@ class Stream:
             stop_if_cancelled()
             pixels = piece.reshape(len(piece), -1).astype(self.dtype, copy=False)
             here = slice(done, done + len(pixels))
-            self._check_finite(pixels, partition.start + done)
+            pixels = self._finite(pixels, partition.start + done)
             # A few rows that a cut has left on their own say nothing of the collection.
             if self.guard and (len(pixels) >= BATCH or partition.start + done == 0):
-                self.guard(pixels)
+                self.guard(pixels if self.needed is None else pixels.compress(self.needed, axis=1))
             others = tuple(array[here] for array in beside)
             yield Block(partition.start + done, pixels, codes[here], folds[here], others)
             done = here.stop
 
-    def _check_finite(self, pixels: np.ndarray, start: int) -> None:
-        if pixels.dtype.kind != "f" or np.isfinite(pixels).all():
-            return
-        row, column = np.argwhere(~np.isfinite(pixels))[0]
-        found = "NaN" if np.isnan(pixels[row, column]) else "infinity"
+    def _finite(self, pixels: np.ndarray, start: int) -> np.ndarray:
+        """Refuses NaN and infinity in `needed` pixels. In the rest, puts the image's mean."""
+        if pixels.dtype.kind != "f" or (is_finite := np.isfinite(pixels)).all():
+            return pixels
+        is_bad = ~is_finite if self.needed is None else ~is_finite & self.needed
+        if not is_bad.any():
+            means = pixels.mean(axis=1, dtype=float, where=self.needed, keepdims=True)
+            return np.where(is_finite, pixels, means.astype(pixels.dtype))
+        if self.transposed:
+            pixels, is_bad, start = pixels.T, is_bad.T, 0
+        row, pixel = np.argwhere(is_bad)[0]
+        found = "NaN" if np.isnan(pixels[row, pixel]) else "infinity"
+        remedy = "mend the image or leave it out"
+        if len(is_bad) > 1 and is_bad.all(axis=0).any():
+            found += f", as do all {len(is_bad):,} that were read together, in the same place"
+            remedy = (
+                "fit the model without those pixels, by preprocess=bs.Mask(np.isfinite(X).all("
+                "axis=0)), or --mask with that array as a .npy file"
+            )
         raise InputError(
-            f"The image in row {column if self.transposed else start + row} contains {found}. "
-            "Every pixel must be finite: mend the image or leave it out."
+            f"The image in row {start + row} contains {found}. Every pixel must be finite: "
+            f"{remedy}."
         )
 
 

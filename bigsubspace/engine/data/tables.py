@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Alias
 
+from bigsubspace.core.steps.view import View
 from bigsubspace.engine.data.intake import vouch_for
 from bigsubspace.engine.data.partitions import (
     Block,
@@ -49,6 +50,10 @@ class Table:
         Called on each block of pixels; raises InputError if the block does not suit the model.
     beside : tuple of Source
         Other forms of the same images, already in the memory of this process or of the workers.
+    needed : ndarray of shape (p,), optional
+        Which pixels no mask leaves out. The others may hold NaN, and the guard does not see them.
+    step_width : int
+        The most values that any steps make of an image.
     """
 
     images: Source
@@ -59,6 +64,8 @@ class Table:
     transposed: bool = False
     guard: Callable[[np.ndarray], None] | None = None
     beside: tuple[Source, ...] = ()
+    needed: np.ndarray | None = None
+    step_width: int = 0
 
     @classmethod
     def of(cls, images: Source, resources: Resources | None = None) -> "Table":
@@ -69,6 +76,18 @@ class Table:
     def coded(self, coder: Coder, *columns: Source) -> "Table":
         """This table, with blocks that carry the numbers which `coder` makes of `columns`."""
         return replace(self, coder=coder, columns=columns)
+
+    def seen_through(self, views: list[View]) -> "Table":
+        """This table, for passes that apply these views."""
+        masks = [mask for view in views if (mask := view.needed) is not None]
+        needed = np.any(masks, axis=0) if masks and len(masks) == len(views) else None
+        width = max((view.width for view in views if view.preparation), default=0)
+        return replace(self, needed=needed, step_width=width)
+
+    @property
+    def working_width(self) -> int:
+        """The most values of a row, as it is stored or after its steps. Blocks are sized by it."""
+        return max(self.images.width, self.step_width)
 
     def over(self, images: Source, *beside: Source) -> "Table":
         """This table's labels and folds, with other forms of the same images in their place."""
@@ -92,7 +111,8 @@ class Table:
     def for_partials(self, size: float) -> "Table":
         """This table with neighbouring partitions joined, if results of that size call for it."""
         count = len(self.bounds) - 1
-        fewer = fewer_for(count, self.images.nbytes, size, self.resources.slots)
+        work = max(self.images.nbytes, len(self) * self.step_width)
+        fewer = fewer_for(count, work, size, self.resources.slots)
         if self.images.in_graph or fewer == count:
             return self
         return replace(self, bounds=self.bounds[np.arange(fewer + 1) * count // fewer])
@@ -158,7 +178,8 @@ class Table:
 
     def _pass(self, name: str, step: Step[Any]) -> Tasks:
         images = self.images
-        stream = Stream(step, self.coder, images.dtype, images.width, self.transposed, self.guard)
+        checks = self.transposed, self.guard, self.needed
+        stream = Stream(step, self.coder, images.dtype, self.working_width, *checks)
         return self._tasks(name, stream, images, self.columns)
 
     def _tasks(
