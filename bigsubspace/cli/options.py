@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, reduce, wraps
@@ -78,6 +79,7 @@ def cluster_options(command: Command) -> Command:
                 "--workers and --memory-limit start workers on this machine, so they do not go "
                 "with --scheduler."
             )
+        _import_dask_array()
         import dask
 
         from bigsubspace.engine.runtime import checkpoints, clusters
@@ -99,6 +101,17 @@ def cluster_options(command: Command) -> Command:
             command(**arguments)
 
     return run
+
+
+def _import_dask_array() -> None:
+    """Without the package `sparse`, which it would load with all of Numba, and no command needs."""
+    hidden = "sparse" not in sys.modules
+    if hidden:
+        sys.modules["sparse"] = None  # type: ignore[assignment]  # So that importing it fails.
+    import dask.array  # noqa: F401
+
+    if hidden:
+        del sys.modules["sparse"]
 
 
 def use_processes_if(is_large: bool) -> None:

@@ -1,6 +1,8 @@
 """What predict's --top, --reject and --at-most write, against the library's own answers."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -79,6 +81,23 @@ def test_files_by_folder_where_strangers_take_no_room(made, tmp_path):
     assert set(table.prediction.drop(known)) == {""}
     refusal = run("predict model files other.csv --groups cell --at-most 2", 2)
     assert "--groups folder" in refusal.output
+
+
+def test_predict_starts_without_numba(made):
+    line = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "bigsubspace",
+        "predict",
+        "model",
+        "new",
+        "o.csv",
+    ]
+    imports = subprocess.run(line, capture_output=True, text=True, check=True).stderr
+    assert "dask.array" in imports
+    assert "numba.core" not in imports
 
 
 def test_refusals_say_what_to_do(made, tmp_path):
