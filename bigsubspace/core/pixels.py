@@ -42,6 +42,13 @@ def tiles(rows: int, width: int, at_least: int = 1) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
+def as_slice(numbers: np.ndarray) -> np.ndarray | slice:
+    """Rising numbers as a slice if they have no gap, since that indexes without a copy."""
+    if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return slice(numbers[0], numbers[-1] + 1)
+    return numbers
+
+
 def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.ndarray:
     """Each row at zero mean and unit variance. A flat row becomes zeros."""
     result = np.empty(pixels.shape, dtype)

@@ -1,6 +1,6 @@
 """Statistics that merge: each takes blocks with `add`, and two of a kind are joined by ``+``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from bigsubspace.core.kernels.products import add_cross_product
-from bigsubspace.core.pixels import SINGLE, is_lopsided, reciprocal, tiles
+from bigsubspace.core.pixels import SINGLE, as_slice, is_lopsided, reciprocal, tiles
 
 # Up to this many classes, a dense matrix of indicators sums rows faster than a sparse one.
 FEW_CLASSES = 16
@@ -48,14 +48,7 @@ def class_stacks(
         alike = np.flatnonzero(counts == size)
         for tile in tiles(len(alike), max(width, size * rows.shape[1])):
             classes = alike[tile]
-            yield _as_slice(classes), rows[order[starts[classes, None] + np.arange(size)]]
-
-
-def _as_slice(numbers: np.ndarray) -> np.ndarray | slice:
-    """Rising numbers as a slice if they have no gap, since that indexes without a copy."""
-    if len(numbers) and numbers[-1] - numbers[0] == len(numbers) - 1:
-        return slice(numbers[0], numbers[-1] + 1)
-    return numbers
+            yield as_slice(classes), rows[order[starts[classes, None] + np.arange(size)]]
 
 
 @dataclass
@@ -96,6 +89,14 @@ class Means:
         local, counts = (np.cumsum(sizes > 0) - 1)[codes], sizes[present]
         self._add_block(rows, present, local, counts)
 
+    def add_mapped(
+        self, rows: np.ndarray, codes: np.ndarray, affine: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        """Of plain `Means`: take in ``affine(rows)``, by mapping only the rows' class means."""
+        present, local, counts = np.unique(codes, return_inverse=True, return_counts=True)
+        means = class_sums(rows, local, len(counts)) / counts[:, None]
+        self._absorb(present, counts, affine(means))
+
     def can_spare(self, row: np.ndarray, code: int) -> bool:
         """Whether `without` would keep most of the digits of every variance."""
         count = self.counts[code]
@@ -135,7 +136,7 @@ class Means:
         self, present: np.ndarray, counts: np.ndarray, means: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Merge in counts and means. Returns the shift and weight of each class's term."""
-        classes = _as_slice(present)
+        classes = as_slice(present)
         before = self.counts[present]
         share = counts * reciprocal(before + counts)
         shifts = means - self.means[classes]
@@ -274,7 +275,7 @@ class ClassScatters(_Spread):
     def _add_weighted(self, shifts: np.ndarray, weights: np.ndarray, codes: np.ndarray) -> None:
         weighted = shifts * weights[:, None]
         for tile in tiles(len(codes), self.within[0].size):
-            self.within[_as_slice(codes[tile])] += weighted[tile, :, None] * shifts[tile, None, :]
+            self.within[as_slice(codes[tile])] += weighted[tile, :, None] * shifts[tile, None, :]
 
 
 @dataclass

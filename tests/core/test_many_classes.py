@@ -2,17 +2,19 @@
 
 import tracemalloc
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import bigsubspace as bs
 from bigsubspace.core.kernels import class_kernel
 from bigsubspace.core.kernels.vector_code import has_feature
 from bigsubspace.core.rules import gaussian
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
 from bigsubspace.core.rules.least_costs import nested_count
-from bigsubspace.core.statistics import ClassScatters, Scatter, add_byte_sums
+from bigsubspace.core.statistics import ClassScatters, Means, Scatter, add_byte_sums
 from tests import oracles
 
 COVARIANCES = {"centroid": "identity", "linear": "pooled", "qda": "class"}
@@ -146,3 +148,23 @@ def test_size_counts_the_bytes_of_the_statistics(covariance):
     method = GaussianMethod(covariance)
     held = vars(method.statistics(37, 11)).values()
     assert method.size(500, 37, 11) == sum(getattr(each, "nbytes", 0) for each in held)
+
+
+@pytest.mark.parametrize("others", [[], ["qda"], ["linear"]])
+@pytest.mark.parametrize("solver", ["covariance", "gram"])
+def test_wide_centroids_come_from_the_means_of_the_images(others, solver, monkeypatch):
+    monkeypatch.setattr("bigsubspace.engine.data.passes.FEW_AXES", 5)
+    mapped, add_mapped = [], Means.add_mapped
+    monkeypatch.setattr(Means, "add_mapped", lambda *given: mapped.append(add_mapped(*given)))
+    images, labels = oracles.blobs(160, 24, 20)
+    folds = np.where(labels == 7, 1, np.arange(160) % 3)  # One training set lacks a class.
+    subspaces = {"pca": bs.PCA(solver=solver, standardize=True), "lda": bs.LDA(solver=solver)}
+    options = {"classifiers": [*others, "centroid"], "dimensions": [1, 18], "cv": folds}
+    result = bs.compare(images, labels, subspaces=subspaces, **options)
+    assert len(mapped) == 6
+    for name, rule, k in product(subspaces, options["classifiers"], [1, 18]):
+        correct = result.correct.sel(subspace=name, classifier=rule, dimension=k)
+        if rule == "centroid" or correct.notnull():
+            rows, splits = oracles.flat(images, name == "pca"), oracles.splits_of(folds)
+            tested, predicted = map(np.hstack, oracles.refit(rows, labels, splits, name, rule, k))
+            assert correct == (labels[tested] == predicted).sum()

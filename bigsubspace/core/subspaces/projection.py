@@ -1,11 +1,11 @@
 """The maps from images to their scores in a subspace, and back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigsubspace.core.pixels import tiles
+from bigsubspace.core.pixels import as_slice, tiles
 from bigsubspace.core.steps.view import UNCHANGED, View
 
 
@@ -61,6 +61,19 @@ class Projections:
             for at, each in alike.items():
                 columns[at] = slice(start, start := start + len(each.axes))
         return cls(stacks, columns)
+
+    def only(self, columns: np.ndarray) -> "Projections":
+        """Those of these rising columns of the output, as one run of scores."""
+        stacks, start = [], 0
+        for which, stack in self.stacks:
+            own = columns[(columns >= start) & (columns < start + len(stack.axes))] - start
+            start += len(stack.axes)
+            if len(own):
+                offset = np.broadcast_to(stack.offset, len(stack.axes))[own]
+                stacks.append(
+                    (which, replace(stack, axes=stack.axes[as_slice(own)], offset=offset))
+                )
+        return Projections(stacks, [slice(0, len(columns))])
 
     def __call__(self, *arrays: np.ndarray) -> np.ndarray:
         scores = [stack(arrays[which]) for which, stack in self.stacks]
