@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigsubspace.cli.models import Settings, column, model_options, open_images
+from bigsubspace.cli.models import Settings, column, model_options, open_test_images
 from bigsubspace.cli.options import (
     CLASSIFIERS,
     SUBSPACES,
@@ -101,7 +101,7 @@ def compare(
         raise click.UsageError("Give only one of --cv, --folds and --test.")
     chosen = Settings(**settings)
     subspaces, classifiers = chosen.estimators(subspace, classifier)
-    dataset = open_images(store)
+    dataset = chosen.open(store)
     data = (dataset.images, column(dataset, chosen.label, "--label"))
     options: dict[str, Any] = {
         "subspaces": subspaces,
@@ -113,7 +113,7 @@ def compare(
         "random_state": chosen.seed,
     }
     if test:
-        tested = open_images(test)
+        tested = open_test_images(test, dataset, chosen.label)
         options["test"] = (tested.images, column(tested, chosen.label, "--label"))
     if dry_run:
         plan = bs.plan(bs.compare, *data, **options)

@@ -1,10 +1,12 @@
 """What ``bigsubspace fit --from OUT`` takes from a comparison."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
+from bigsubspace.cli.models import Settings
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +38,16 @@ def compared_column(result: "xr.Dataset", label: str) -> str:
             "compare that column first."
         )
     return compared or label
+
+
+def with_compared_rows(result: "xr.Dataset", chosen: Settings) -> Settings:
+    """The settings with the comparison's --where and --min-class-size, where they have none."""
+    compared = (result.attrs.get("row_choices") or [None])[0] or {}
+    return replace(
+        chosen,
+        where=chosen.where or compared.get("where", {}),
+        min_class_size=chosen.min_class_size or compared.get("min_class_size"),
+    )
 
 
 def is_given(name: str) -> bool:

@@ -1,12 +1,13 @@
 """``bigsubspace fit``."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigsubspace.cli.comparison_winner import compared_column, open_comparison
+from bigsubspace.cli.comparison_winner import compared_column, open_comparison, with_compared_rows
 from bigsubspace.cli.info import model_facts
-from bigsubspace.cli.models import Settings, column, label_of, model_options, open_images
+from bigsubspace.cli.models import Settings, column, label_of, model_options
 from bigsubspace.cli.options import (
     CLASSIFIERS,
     SUBSPACES,
@@ -69,13 +70,19 @@ def fit(
     from bigsubspace.storage.publish import check_output
     from bigsubspace.storage.swap import rehearse_write
 
-    chosen, dataset = Settings(**settings), open_images(store)
+    chosen = Settings(**settings)
     if comparison is None:
+        dataset = chosen.open(store)
         estimator, label = _from_options(dataset, chosen, subspace, dimensions, classifier)
     else:
-        decided = {"subspace", "dimensions", "classifier", *settings} - {"label"}
+        decided = {"subspace", "dimensions", "classifier", *settings} - {
+            "label",
+            "where",
+            "min_class_size",
+        }
         result = open_comparison(comparison, decided)
         estimator, label = bs.best_model(result), compared_column(result, chosen.label)
+        dataset = with_compared_rows(result, replace(chosen, label=label)).open(store)
     labels = None if label is None else column(dataset, label, "--label")
     if dry_run:
         plan = bs.plan(estimator, dataset.images, labels)

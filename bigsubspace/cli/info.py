@@ -67,7 +67,7 @@ def class_facts(store: str, columns: list[str]) -> Facts:
     """What is printed of a dataset's classes. Of many, the largest and the smallest are named."""
     from natsort import natsorted
 
-    from bigsubspace.ingestion.labelling.classes import class_sizes
+    from bigsubspace.storage.label_column import class_sizes
 
     name, counted = class_sizes(store)
     sizes = {str(label): counted[label] for label in natsorted(counted)}

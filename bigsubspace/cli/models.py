@@ -1,17 +1,20 @@
 """The options that configure subspaces and classifiers, and the estimators made from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from bigsubspace.cli.options import LARGE_BYTES, together, use_processes_if
+from bigsubspace.cli.row_options import Where, min_class_size_option, where_option
 from bigsubspace.cli.steps import step_options, steps_of
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from bigsubspace.storage.row_choice import RowChoice
 
 
 def _shrinkage(context: click.Context, parameter: click.Parameter, text: Any) -> Any:
@@ -22,6 +25,8 @@ def _shrinkage(context: click.Context, parameter: click.Parameter, text: Any) ->
 
 model_options = together(
     click.option("--label", default="label", metavar="COLUMN", help="The column of class labels."),
+    where_option,
+    min_class_size_option,
     step_options,
     click.option("--standardize", is_flag=True, help="Bring each image to mean 0 and variance 1."),
     click.option(
@@ -68,6 +73,8 @@ class Settings:
     """The values of `model_options`."""
 
     label: str = "label"
+    where: Where = field(default_factory=dict)
+    min_class_size: int | None = None
     preprocess: tuple[str, ...] = ()
     mask: str | None = None
     standardize: bool = False
@@ -77,6 +84,10 @@ class Settings:
     priors: str | None = None
     solver: str = "auto"
     seed: int = 0
+
+    def open(self, store: str) -> "xr.Dataset":
+        """The rows of the store that these options choose."""
+        return open_images(store, self.where, self.min_class_size, self.label)
 
     def estimators(
         self, subspaces: Sequence[str], classifiers: Sequence[str]
@@ -109,29 +120,53 @@ class Settings:
         return spaces, rules
 
 
-def open_images(store: str) -> "xr.Dataset":
-    """A dataset, with worker processes to read it if it is large."""
+def open_images(
+    store: str, where: Where | None = None, min_class_size: int | None = None, label: str = "label"
+) -> "xr.Dataset":
+    """A dataset or some of its rows, with worker processes to read it if it is large."""
     from bigsubspace.storage.dataset import open_dataset
 
-    dataset = open_dataset(store)
+    named = None if label == "label" else label
+    dataset = open_dataset(store, where=where, min_class_size=min_class_size, label=named)
+    if choice := _choice_of(dataset):
+        small = sum(map(len, choice.without.values()))
+        note = f" That leaves out {small:,} smaller class(es)." if small else ""
+        click.echo(f"Using {len(dataset.images):,} of the store's images.{note}", err=True)
     use_processes_if(dataset.images.nbytes >= LARGE_BYTES)
     return dataset
 
 
+def open_test_images(store: str, training: "xr.Dataset", label: str) -> "xr.Dataset":
+    """A test set, less the rows and the small classes that were left out of the `training` set."""
+    from bigsubspace.storage.dataset import DATASET, open_columns
+
+    tested = open_images(store)
+    if (choice := _choice_of(training)) is None:
+        return tested
+    name = label if label in tested else label_of(tested) or label
+    small = [each for labels in choice.without.values() for each in labels]
+    return open_columns(store, DATASET, replace(choice, without={name: small} if small else {}))
+
+
+def _choice_of(dataset: "xr.Dataset") -> "RowChoice | None":
+    from bigsubspace.storage.row_choice import RowChoice
+
+    return RowChoice.from_json(dataset.attrs.get("row_choice"))
+
+
 def label_of(dataset: "xr.Dataset") -> str | None:
     """The name of the column that is the label unless the user names another, if there is one."""
-    from bigsubspace.ingestion.labelling.classes import ROWS_JUDGED, label_column
+    from bigsubspace.storage.label_column import ROWS_JUDGED, label_column
 
     return label_column(list(map(str, dataset)), lambda name: dataset[name][:ROWS_JUDGED].values)
 
 
 def column(dataset: "xr.Dataset", name: str, option: str) -> "xr.DataArray":
     """A column that the user named with `option`. `label` stands for the only one that could be."""
+    from bigsubspace.storage.label_column import check_column
+
     if name == "label" and name not in dataset and (found := label_of(dataset)):
         click.echo(f"The labels are the column {found!r}.", err=True)
         return dataset[found]
-    columns = [str(each) for each in dataset.data_vars if each != "images"]
-    if name not in columns:
-        remedy = f"Name one with {option}: {', '.join(columns)}" if columns else "It has no columns"
-        raise InputError(f"The dataset has no column {name!r}. {remedy}.")
+    check_column(name, [str(each) for each in dataset.data_vars if each != "images"], option)
     return dataset[name]

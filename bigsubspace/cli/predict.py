@@ -16,6 +16,7 @@ from bigsubspace.cli.options import (
     together,
     use_processes_if,
 )
+from bigsubspace.cli.row_options import Where, where_option
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _shared = together(
     click.argument("source", metavar="STORE|FOLDER|IMAGE"),
     click.argument("out", metavar="OUT.csv|OUT.zarr"),
     click.option("--skip-bad", is_flag=True, help="Leave out damaged image files, and list them."),
+    where_option,
     cluster_options,
     dry_run_option,
     json_option,
@@ -64,7 +66,7 @@ def predict(
     reject: float | None,
     groups: str | None,
     at_most: int | None,
-    **flags: bool,
+    **flags: Any,
 ) -> None:
     """Label images with MODEL. Files are prepared exactly as its training images were.
 
@@ -78,7 +80,7 @@ def predict(
 
 @click.command()
 @_shared
-def transform(model: str, source: str, out: str, **flags: bool) -> None:
+def transform(model: str, source: str, out: str, **flags: Any) -> None:
     """Project images into MODEL's subspace.
 
     OUT has the column path and the scores, then the store's other columns.
@@ -93,6 +95,7 @@ def _apply(
     out: str,
     label: str | None,
     wanted: Wanted,
+    where: Where,
     skip_bad: bool,
     dry_run: bool,
     as_json: bool,
@@ -107,7 +110,7 @@ def _apply(
         raise InputError(f"{saved} is a {type(model).__name__}, which cannot {method}.")
     wanted.check(model, saved)
     kind = export_kind(out, f"{method} output", force or dry_run)
-    dataset = _images_for(model, source, skip_bad and not dry_run)
+    dataset = _images_for(model, source, where, skip_bad and not dry_run)
     is_store = "format_version" in dataset.attrs
     if label and not is_store:
         raise InputError("Image files have no columns. To use --label, ingest them first.")
@@ -137,7 +140,7 @@ def _apply(
     emit(document, "\n".join(lines), as_json)
 
 
-def _images_for(model: Any, source: str, skip_bad: bool) -> "xr.Dataset":
+def _images_for(model: Any, source: str, where: Where, skip_bad: bool) -> "xr.Dataset":
     from bigsubspace.engine.data.intake import vouch_for
     from bigsubspace.ingestion import read_images
     from bigsubspace.storage.locations import Location
@@ -145,7 +148,9 @@ def _images_for(model: Any, source: str, skip_bad: bool) -> "xr.Dataset":
 
     location = Location.of(source)
     if location.is_folder() and read_mark(location):
-        return open_images(source)
+        return open_images(source, where)
+    if where:
+        raise InputError("Image files have no columns. To use --where, ingest them first.")
     dataset = read_images(source, model.recipe_, model.image_shape_, model.pixel_type_, skip_bad)
     vouch_for(dataset.images.data, dataset.attrs["identity"])
     use_processes_if(len(dataset.images) >= MANY_FILES)

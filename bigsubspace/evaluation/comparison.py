@@ -114,6 +114,7 @@ def compare(
         plan=chosen.to_dict(),
         stores=[getattr(array, "location", "") for array in arrays],
         identities=[getattr(array, "identity", None) for array in arrays],
+        row_choices=[getattr(array, "choice", None) for array in arrays],
         label_columns=[_stored_name(labels) for labels in (y, *(test or ())[1:])],
         seconds=time.perf_counter() - started,
         version=__version__,
@@ -157,5 +158,5 @@ def plan(work: Any, X: Any, y: Any = None, **options: Any) -> Plan:
 
 def _stored_name(labels: Any) -> str | None:
     """The name of a store's column, if these labels are one and untouched."""
-    column = Source(labels).arrays[0] if is_lazy(labels) else None
+    column = getattr(Source(labels).arrays[0], "whole", None) if is_lazy(labels) else None
     return column.name if isinstance(column, ShardedArray) else None

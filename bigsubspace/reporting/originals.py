@@ -16,7 +16,8 @@ from bigsubspace.estimators.inputs import column_source, image_source, shape_tex
 from bigsubspace.evaluation.diagnostics import labelled_table
 from bigsubspace.evaluation.queries import Point, check_defined
 from bigsubspace.reporting.summary import ranked_points
-from bigsubspace.storage.dataset import open_dataset
+from bigsubspace.storage.dataset import DATASET, open_columns
+from bigsubspace.storage.row_choice import RowChoice
 
 
 class NoImagesError(InputError):
@@ -110,9 +111,10 @@ def _stores(result: xr.Dataset) -> list[xr.Dataset]:
     if None in identities:
         raise NoImagesError(f"The images that were compared are not a whole store's. {remedy}")
     stores = []
-    for location, identity in zip(result.attrs["stores"], identities, strict=True):
+    choices = result.attrs.get("row_choices") or [None] * len(identities)
+    for location, identity, choice in zip(result.attrs["stores"], identities, choices, strict=True):
         try:
-            stores.append(open_dataset(location))
+            stores.append(open_columns(location, DATASET, RowChoice.from_json(choice)))
         except BigsubspaceError:
             raise NoImagesError(
                 f"The images in {location} cannot be opened now. {remedy}"

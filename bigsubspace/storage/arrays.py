@@ -37,6 +37,8 @@ class StoredArray(ABC):
         The absolute path or URL of the store, without secrets.
     recipe
         How `ingest` prepared these images, if it did.
+    choice
+        The fields of a `RowChoice`, if this holds only some rows of the array at `location`.
     """
 
     shape: tuple[int, ...]
@@ -45,6 +47,7 @@ class StoredArray(ABC):
     identity: str | None
     location: str
     recipe: dict[str, Any] | None = None
+    choice: dict[str, Any] | None = None
 
     @staticmethod
     def of(array: "zarr.Array", sparse: bool = False) -> "StoredArray":
@@ -55,6 +58,11 @@ class StoredArray(ABC):
         from bigsubspace.storage.foreign_zarr import wrap
 
         return wrap(array, sparse)
+
+    @property
+    def whole(self) -> "StoredArray":
+        """The array with all its rows."""
+        return self
 
     @abstractmethod
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -94,7 +102,7 @@ def opened_in(array: "da.Array") -> dict[str, tuple[StoredArray, tuple[int, ...]
 
 def opened_images(location: str) -> StoredArray | None:
     """The ingested images that were last opened from this location, if any were."""
-    opened = (stored for stored, _ in reversed(list(_BEHIND.values())))
+    opened = (stored.whole for stored, _ in reversed(list(_BEHIND.values())))
     return next((each for each in opened if each.recipe and each.location == location), None)
 
 

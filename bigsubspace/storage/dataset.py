@@ -3,12 +3,15 @@
 import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from bigsubspace.errors import StoreError
 from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.chosen_rows import chosen_arrays
 from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import DOCUMENT, FORMAT_VERSION, Manifest
+from bigsubspace.storage.row_choice import RowChoice
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -18,8 +21,18 @@ _VERIFYING_THREADS = 4
 _FAULTS_SHOWN = 10
 
 
-def open_dataset(url: Url, storage_options: Mapping[str, Any] | None = None) -> "xr.Dataset":
-    """Open a dataset without reading any pixels or labels.
+def open_dataset(
+    url: Url,
+    storage_options: Mapping[str, Any] | None = None,
+    *,
+    where: Mapping[str, object] | None = None,
+    min_class_size: int | None = None,
+    label: str | None = None,
+) -> "xr.Dataset":
+    """Open a dataset, or some of its rows, without reading any pixels.
+
+    Chosen rows are read straight from the store, as the whole is, and keep its recipe. They work
+    with checkpoints, and a report finds them again. Only the columns that choose are read now.
 
     Parameters
     ----------
@@ -27,35 +40,57 @@ def open_dataset(url: Url, storage_options: Mapping[str, Any] | None = None) -> 
         A local path or an fsspec URL.
     storage_options
         Passed to fsspec, here and on the workers.
+    where : dict, optional
+        Keep the rows that have this value, or one of these, in each column that is a key.
+    min_class_size : int, optional
+        Then leave out the classes that have fewer images than this.
+    label : str, optional
+        The column of those classes. By default `label`, or else the only one that could be.
 
     Returns
     -------
     xarray.Dataset
         `images` has dims (sample, y, x[, channel]), or (sample, feature) if it was written flat,
         and `attrs["recipe"]` if it was made from image files. Other columns lie along `sample`.
-        All are Dask arrays in the same blocks, and every read of them is checked.
+        All are Dask arrays in the same blocks, and every read of them is checked. Rows chosen
+        from a dataset with no `path` have one, which is their row number in it.
+
+    Examples
+    --------
+    >>> import numpy as np, bigsubspace as bs
+    >>> _ = bs.write_dataset("memory://sites.zarr", np.zeros((4, 8, 8)), site=list("ABCA"))
+    >>> open_dataset("memory://sites.zarr", where={"site": ["A", "C"]}).path.values
+    array([0, 2, 3])
     """
-    return open_columns(Location.of(url, storage_options), DATASET)
+    location = Location.of(url, storage_options)
+    if not where and min_class_size is None:
+        return open_columns(location, DATASET)
+    arrays = _arrays(location, Manifest.read(location, DATASET))
+    return open_columns(location, DATASET, RowChoice.of(arrays, where, min_class_size, label))
 
 
-def open_columns(url: Url, kind: str) -> "xr.Dataset":
-    """Open lazily any store whose arrays lie along `sample`."""
+def open_columns(url: Url, kind: str, choice: RowChoice | None = None) -> "xr.Dataset":
+    """Open lazily any store whose arrays lie along `sample`, or a `choice` of a dataset's rows."""
     import xarray as xr
 
     location = Location.of(url)
     manifest = Manifest.read(location, kind)
     arrays = _arrays(location, manifest)
     leader = arrays.get("images") or min(arrays.values(), key=lambda a: a.layout.shard_rows)
+    shown = arrays if choice is None else chosen_arrays(arrays, choice)
+    described = {"path": {"dimension_names": ["sample"], "attributes": {}}} | manifest.arrays
     variables = {
         name: xr.Variable(
-            manifest.arrays[name]["dimension_names"],
+            described[name]["dimension_names"],
             array.lazy(leader.layout.shard_rows),
-            manifest.arrays[name]["attributes"],
+            described[name]["attributes"],
             {"source": array.location},
         )
-        for name, array in arrays.items()
+        for name, array in shown.items()
     }
-    attrs = {"identity": manifest.identity, "format_version": FORMAT_VERSION}
+    attrs: dict[str, object] = {"identity": manifest.identity, "format_version": FORMAT_VERSION}
+    if choice is not None:
+        attrs["row_choice"] = asdict(choice)
     return xr.Dataset(variables, attrs={**attrs, **(manifest.content or {})})
 
 

@@ -169,9 +169,9 @@ def test_long_chunks_are_not_decoded_for_every_shard(ingest, file, tmp_path, mon
         hdf.create_dataset("x", data=images, chunks=(400, 8, 8))
     np.save(tmp_path / "same.npy", images)
     expected = ingest("same.npy", shape=shape).images.values
-    boxes, select = [], hdf5.Hdf5Array.select
+    boxes, select = [], hdf5.Hdf5Dataset.select
     monkeypatch.setattr(
-        hdf5.Hdf5Array, "select", lambda a, box: boxes.append(box) or select(a, box)
+        hdf5.Hdf5Dataset, "select", lambda a, box: boxes.append(box) or select(a, box)
     )
     ds = ingest(shape=shape)
     np.testing.assert_array_equal(ds.images, expected)

@@ -22,7 +22,7 @@ _ELSEWHERE = "is kept in another file, {}, which is not opened unasked. Ingest t
 
 
 @dataclass(frozen=True)
-class Hdf5Array(SourceArray):
+class Hdf5Dataset(SourceArray):
     """The dataset at `path`."""
 
     stream: SourceFile
@@ -83,9 +83,9 @@ def datasets(stream: SourceFile, file: h5py.File, wanted: str | None) -> dict[st
     return found
 
 
-def array_of(stream: SourceFile, dataset: h5py.Dataset, choice: ImageChoice) -> Hdf5Array:
+def array_of(stream: SourceFile, dataset: h5py.Dataset, choice: ImageChoice) -> Hdf5Dataset:
     """A handle that workers can read the dataset by."""
-    return Hdf5Array(
+    return Hdf5Dataset(
         stream,
         dataset.name,
         dataset.shape or (1,),

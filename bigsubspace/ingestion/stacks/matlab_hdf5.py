@@ -8,14 +8,14 @@ import numpy as np
 from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.stacks.contents import Contents, SourceArray
-from bigsubspace.ingestion.stacks.hdf5 import Hdf5Array, array_of, datasets, opened
+from bigsubspace.ingestion.stacks.hdf5 import Hdf5Dataset, array_of, datasets, opened
 
 
 @dataclass(frozen=True)
 class _Numbers(SourceArray):
     """A dataset in the shape that MATLAB shows."""
 
-    stored: Hdf5Array
+    stored: Hdf5Dataset
     shape: tuple[int, ...]
     dtype: np.dtype
     chunks: tuple[int, ...]

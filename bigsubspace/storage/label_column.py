@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
 
+from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import Manifest
@@ -39,12 +40,24 @@ def label_column(names: Sequence[str], first_rows: Callable[[str], np.ndarray]) 
     return found[0] if len(found) == 1 else None
 
 
+def stored_label_column(arrays: Mapping[str, ShardedArray]) -> str | None:
+    """The `label_column` among the arrays of a dataset."""
+    return label_column(list(arrays), lambda name: arrays[name].read(0, ROWS_JUDGED))
+
+
+def check_column(name: str, columns: Sequence[str], option: str) -> None:
+    """Refuse a name, given with `option`, that is not among a dataset's columns."""
+    if name not in columns:
+        remedy = f"Name one with {option}: {', '.join(columns)}" if columns else "It has no columns"
+        raise InputError(f"The dataset has no column {name!r}. {remedy}.")
+
+
 def class_sizes(store: Url) -> tuple[str | None, Counter[object]]:
     """A dataset's `label_column`, and the number of images that have each of its values."""
     location = Location.of(store)
     manifest = Manifest.read(location)
     arrays = {name: ShardedArray.open(location, manifest, name) for name in manifest.arrays}
-    name = label_column(list(arrays), lambda name: arrays[name].read(0, ROWS_JUDGED))
+    name = stored_label_column(arrays)
     sizes: Counter[object] = Counter()
     if name is None or len(arrays[name].shape) > 1:
         return None, sizes
