@@ -106,14 +106,16 @@ class ScaleCheck:
         is_telling = typical.low >= 0 or self.is_batch or _is_whole(image)
         if seen.low >= 0 and seen.top > 2 and seen.mean > 0.5 and is_far_brighter and is_telling:
             return f"if white was 1 in training, divide by {255 if seen.top < 510 else 65535}"
-        if not self.is_batch or max(seen.extent, typical.extent) > UNIT:
-            return None
         # Taking 0..1 to -1..1 lowers the mean by 1 - mean, and the way back raises it by half that.
         drop = (typical.mean - seen.mean) / max(1 - typical.mean, BLANK)
         if typical.low >= 0 and typical.top > 0.25 and seen.low < -0.5 and drop > 0.5:
-            return "if black is -1 in them and was 0 in training, pass (X + 1) / 2"
-        if typical.low < -0.5 and seen.low >= 0 and drop < -0.25:
-            return "if black is 0 in them and was -1 in training, pass 2 * X - 1"
+            # Bright training images, such as pages, have a mean above 0 even from -1 to 1.
+            is_telling = self.is_batch or (typical.mean < 0.6 and seen.extent <= UNIT)
+            if is_telling and seen.extent <= SMALL:
+                return "undo their centring, as (X + 1) / 2 does for -1 to 1"
+        was_centred = -typical.low > min(0.5, typical.mean)
+        if was_centred and self.is_batch and 0 <= seen.low < seen.top <= UNIT and drop < -0.25:
+            return "centre them, as 2 * X - 1 does if training was from -1 to 1"
         return None
 
     def _against_levels(self, image: np.ndarray, seen: Brightness) -> str | None:

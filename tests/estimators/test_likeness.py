@@ -131,6 +131,8 @@ MISMATCHES = [
     *((trained, "signed") for trained in ("bytes", "levels", "fractions")),
     *((trained, "deep") for trained in ("bytes", "levels", "fractions")),
     ("bytes", "z-scores"),
+    ("fractions", "z-scores"),
+    ("z-scores", "fractions"),
     ("deep", "bytes"),
 ]
 
@@ -165,7 +167,9 @@ def test_a_model_of_the_first_release_checks_the_scale():
         bs.load(folder / "centroid.zarr").predict(images.values / 127.5 - 1)
 
 
-@pytest.mark.parametrize(("trained", "given"), [("levels", "fractions"), ("bytes", "signed")])
+@pytest.mark.parametrize(
+    ("trained", "given"), [("levels", "fractions"), ("bytes", "signed"), ("fractions", "signed")]
+)
 def test_one_image_on_another_scale_is_refused(levels, trained, given):
     model = bs.NearestCentroid().fit(SCALES[trained](levels[0]), levels[1])
     with pytest.raises(InputError, match="another scale"):

@@ -33,8 +33,19 @@ STREAM_ERRORS = (
 
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "xz"}
 # What the file systems of fsspec call a file's tag or time, the most telling first.
-_VERSION_KEYS = ("ETag", "etag", "generation", "Digest", "Content-MD5", "mtime", "LastModified")
-_VERSION_KEYS += ("Last-Modified", "last_modified", "modify", "created")
+_VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "Digest",
+    "Content-MD5",
+    "mtime",
+    "LastModified",
+    "Last-Modified",
+    "last_modified",
+    "modify",
+    "created",
+)
 
 
 def version_of(info: dict[str, Any]) -> str:
