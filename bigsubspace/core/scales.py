@@ -108,7 +108,8 @@ class ScaleCheck:
             return f"if white was 1 in training, divide by {255 if seen.top < 510 else 65535}"
         # Taking 0..1 to -1..1 lowers the mean by 1 - mean, and the way back raises it by half that.
         drop = (typical.mean - seen.mean) / max(1 - typical.mean, BLANK)
-        if typical.low >= 0 and typical.top > 0.25 and seen.low < -0.5 and drop > 0.5:
+        is_lowered = seen.low < -0.5 and (drop > 0.5 or seen.mean < typical.mean / 2)
+        if typical.low >= 0 and typical.top > 0.25 and is_lowered:
             # Bright training images, such as pages, have a mean above 0 even from -1 to 1.
             is_telling = self.is_batch or (typical.mean < 0.6 and seen.extent <= UNIT)
             if is_telling and seen.extent <= SMALL:
