@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 
 # One value for each image: lazy if the images were.
 PerImage = np.ndarray | da.Array
+Array = TypeVar("Array", np.ndarray, da.Array)
 
 
-def labels_at(labels: np.ndarray, numbers: PerImage) -> PerImage:
+def labels_at(labels: np.ndarray, numbers: Array) -> Array:
     """``labels[numbers]``, lazy if the numbers are."""
     if isinstance(numbers, da.Array):
         return numbers.map_blocks(labels.take, meta=np.empty((0,) * numbers.ndim, labels.dtype))
@@ -207,8 +208,8 @@ class Predicts(ClassifierMixin):
     def _set_calibration(self, calibration: Calibration | None) -> None:
         """Keep a calibration. Every fit passes None, since it voids the last one."""
         if calibration is None:
-            vars(self).pop("temperature_", None)
-            vars(self).pop("known_distances_", None)
+            self.__dict__.pop("temperature_", None)
+            self.__dict__.pop("known_distances_", None)
         else:
             self.temperature_: float = calibration.temperature
             self.known_distances_: np.ndarray = calibration.distances

@@ -217,7 +217,9 @@ def test_calibration_errors_on_fashion(fashion, estimator, raw, most):
     assert calibration_error(model.calibrate(X[50_000:], y[50_000:]), *test) < most
 
 
-@pytest.mark.parametrize(("settings", "least"), [({}, 0.90)], ids=["pixels"])
+@pytest.mark.parametrize(
+    ("settings", "least"), [({}, 0.90), ({"preprocess": "gabor"}, 0.98)], ids=["pixels", "gabor"]
+)
 def test_strangers_among_faces(orl, settings, least):
     X, y = orl
     shot, known = np.arange(400) % 10, y <= 30
@@ -225,4 +227,14 @@ def test_strangers_among_faces(orl, settings, least):
     model = bs.LDA(**settings).fit(X[train], y[train]).calibrate(X[held], y[held])
     novelty = model.novelty(X[test])
     assert roc_auc_score(~known[test], novelty) >= least
-    assert 0.01 < np.mean(novelty[known[test]] > 0.95) < 0.1
+
+
+def test_about_the_chosen_share_of_known_faces_is_turned_away(orl):
+    X, y = orl[0][:, ::4, ::4], orl[1]
+    shares = []
+    for seed in range(12):
+        shot = np.random.default_rng(seed).permuted(np.tile(np.arange(10), (40, 1)), axis=1).ravel()
+        train, held, test = shot < 5, np.isin(shot, [5, 6]), shot > 6
+        model = bs.LDA().fit(X[train], y[train]).calibrate(X[held], y[held])
+        shares.append(np.mean(model.novelty(X[test]) > 0.95))
+    assert np.mean(shares) == pytest.approx(0.05, abs=0.02)

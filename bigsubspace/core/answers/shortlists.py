@@ -108,9 +108,8 @@ def constrained(at_most: int, length: int, shortlists: np.ndarray) -> np.ndarray
     """
     known = ~shortlists["is_stranger"]
     places = np.zeros((len(shortlists), 1), np.intp)
-    places[known, 0] = assign(
-        *(shortlists[x][known] for x in ("classes", "gaps", "group")), at_most
-    )
+    classes, gaps, groups = (shortlists[name][known] for name in ("classes", "gaps", "group"))
+    places[known, 0] = assign(classes, gaps, groups, at_most)
     others = np.arange(length - 1)
     order = np.hstack([places, others + (others >= places)])
     result = np.empty(len(shortlists), shortlist_dtype(length))

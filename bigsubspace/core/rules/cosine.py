@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_softmax
 
 from bigsubspace.core.pixels import tiles
 from bigsubspace.core.rules.gaussian import GaussianMethod
@@ -51,10 +50,6 @@ class CosineRule(Rule):
         for tile in self._tiles(len(features)):
             best[tile] = self.log_scores(features[tile]).argmax(axis=1)
         return best
-
-    def log_posteriors(self, features: np.ndarray) -> np.ndarray:
-        """Those of unit variance about each mean's direction, of shape (rows, c)."""
-        return log_softmax(self.log_scores(features), axis=1)
 
     def leading(self, k: int) -> "CosineRule":
         """The rule in its first k dimensions."""

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bigsubspace.core.answers.ranking import log_probabilities
 from bigsubspace.core.kernels.products import KERNEL_COST, Kernel, linear_kernel, quadratic_kernel
 from bigsubspace.core.pixels import reciprocal, tiles
 from bigsubspace.core.rules.covariances import blended_whiteners, regularized_whiteners
@@ -82,25 +83,17 @@ class GaussianRule:
             best[tile] = clear_winners(self._costs(features[tile]), margin)
         return best
 
-    def log_posteriors(self, features: np.ndarray) -> np.ndarray:
-        """The logarithm of each class's posterior probability, of shape (rows, c)."""
-        logs = np.empty((len(features), len(self.means)))
-        for tile in self._tiles(len(features)):
-            costs = self._costs(features[tile])
-            relative = (costs.min(axis=1, keepdims=True) - costs) / 2
-            logs[tile] = relative - np.log(np.exp(relative).sum(axis=1, keepdims=True))
-        return logs
-
     def posteriors(self, features: np.ndarray) -> np.ndarray:
         """Each class's posterior probability, of shape (rows, c)."""
-        return np.exp(self.log_posteriors(features))
+        parts = (self.log_scores(features[tile]) for tile in self._tiles(len(features)))
+        return np.concatenate([np.exp(log_probabilities(scores)) for scores in parts])
 
     def leading(self, k: int) -> "GaussianRule":
         """The rule in its first k dimensions."""
         return replace(self, means=self.means[:, :k], whiteners=self.whiteners[:, :k, :k])
 
     def log_scores(self, features: np.ndarray) -> np.ndarray:
-        """`log_posteriors`, up to a constant for each row."""
+        """The logarithm of each class's posterior probability, up to a constant for each row."""
         parts = self._tiles(len(features))
         return np.concatenate([self._costs(features[tile]) for tile in parts]) / -2
 

@@ -5,6 +5,8 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from bigsubspace.core.answers.ranking import log_probabilities
+
 # The predicted class numbers and the confidence in each, both of shape (dimensions, rows).
 Verdicts = tuple[np.ndarray, np.ndarray]
 
@@ -59,9 +61,7 @@ class Rule(Protocol):
 
     def posteriors(self, features: np.ndarray) -> np.ndarray:
         """Each class's probability, of shape (rows, c)."""
-        scores = self.log_scores(features)
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return np.exp(log_probabilities(self.log_scores(features)))
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """How far each row is from the nearest class, in units of the rule's own."""

@@ -37,7 +37,7 @@ def map_groups(
     graph = dict(records.__dask_graph__())
 
     def add(name: str, place: tuple[int, ...], task: Callable, *arguments: object) -> TaskRef:
-        key = (f"{name}-{token}", *place)
+        key: tuple[str | int, ...] = (f"{name}-{token}", *place)
         graph[key] = Task(key, task, *arguments)
         return TaskRef(key)
 
