@@ -16,7 +16,10 @@ FEW_CLASSES = 16
 
 
 def class_sums(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
-    """The sum of the floating-point rows of each class, in their own precision."""
+    """The sum of each class's rows: of bytes exactly, and of floats in their own precision."""
+    if rows.dtype == np.uint8:
+        add_byte_sums(sums := np.zeros((n_classes, rows.shape[1])), rows, codes)
+        return sums
     if n_classes <= FEW_CLASSES:
         return (codes == np.arange(n_classes)[:, None]).astype(rows.dtype) @ rows
     ones, starts = np.ones(len(rows), rows.dtype), np.arange(len(rows) + 1)
@@ -83,7 +86,7 @@ class Means:
         return self.n - int(np.count_nonzero(self.counts))
 
     def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
-        """Take in floating-point rows and their class numbers."""
+        """Take in floating-point rows and their class numbers. Plain `Means` take bytes too."""
         sizes = np.bincount(codes)
         present = np.flatnonzero(sizes)
         local, counts = (np.cumsum(sizes > 0) - 1)[codes], sizes[present]
