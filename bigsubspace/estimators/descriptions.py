@@ -1,6 +1,7 @@
 """An unfitted estimator as text, for a result to keep, and the way back. No code in it is run."""
 
 import ast
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sklearn.base import BaseEstimator
@@ -12,8 +13,8 @@ from bigsubspace.estimators.saving import from_tree, to_tree
 from bigsubspace.storage.serialize import text_of_tree, tree_of_text
 
 
-def description_of(estimator: BaseEstimator) -> str | None:
-    """Its class and all its settings, or None if some part of it would need pickle."""
+def description_of(estimator: BaseEstimator | Sequence[object]) -> str | None:
+    """Its class and settings, or each one's in a list; None if some part would need pickle."""
     try:
         return text_of_tree(to_tree(estimator))
     except InputError:

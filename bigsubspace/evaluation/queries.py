@@ -9,7 +9,7 @@ from bigsubspace.errors import InputError
 from bigsubspace.evaluation.migration import migrated
 from bigsubspace.evaluation.results import OTHER_POINT, POINT
 from bigsubspace.evaluation.significance import mcnemar_p
-from bigsubspace.storage.locations import Url
+from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.serialize import load_arrays, save_arrays
 
 Point = tuple[str, str, int]
@@ -76,7 +76,9 @@ def save_result(result: xr.Dataset, path: Url, *, force: bool = False) -> None:
 
 def open_result(path: Url) -> xr.Dataset:
     """Read a saved result, checking every chunk."""
-    return migrated(load_arrays(path, "result"))
+    result = migrated(load_arrays(path, "result"))
+    result.encoding["source"] = str(Location.of(path))  # As xarray notes it of what it opens.
+    return result
 
 
 def _at(result: xr.Dataset, point: Point) -> xr.Dataset:

@@ -111,8 +111,10 @@ def _subspaces(job: Job, shown: list[Found]) -> dict[str, Any]:
             components = view.restored(each.components)
             basis[at, : len(components)] = components.reshape(-1, *image_shape)
             mean[at] = view.restored(each.mean).reshape(image_shape)
-    dims = pixel_dims(image_shape)
+    dims, needed = pixel_dims(image_shape), job.table.needed
     return {
+        # Where masks excuse some pixels, which may then hold NaN: the others.
+        **({} if needed is None else {"needed": (dims, needed.reshape(image_shape))}),
         "basis": (("subspace", "component", *dims), basis),
         "mean_image": (("subspace", *dims), mean),
         "explained_variance_ratio": (("subspace", "eigenvalue"), shares),

@@ -13,6 +13,7 @@ from bigsubspace.estimators.descriptions import description_of, from_description
 from bigsubspace.estimators.inputs import image_source
 from bigsubspace.estimators.lda import LDA
 from bigsubspace.estimators.pairing import SubspaceClassifier
+from bigsubspace.estimators.steps import listed_steps
 from bigsubspace.evaluation.queries import best_points
 from bigsubspace.evaluation.setup import Comparison
 
@@ -29,7 +30,11 @@ def describe_estimators(setup: Comparison) -> dict[str, dict[str, str | None]]:
         for name, x in setup.subspaces.items()
     }
     classifiers = {name: description_of(each) for name, each in setup.classifiers.items()}
-    return {"subspaces": subspaces, "classifiers": classifiers}
+    # The report shows the steps, which can be kept even where the subspace cannot.
+    steps = {
+        name: description_of(listed_steps(x.preprocess)) for name, x in setup.subspaces.items()
+    }
+    return {"subspaces": subspaces, "classifiers": classifiers, "steps": steps}
 
 
 def best_model(result: xr.Dataset) -> SubspaceClassifier:
