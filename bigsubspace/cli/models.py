@@ -37,9 +37,14 @@ model_options = together(
     ),
     click.option(
         "--qda-shrinkage",
-        type=click.FloatRange(0, 1),
         metavar="X",
-        help="Blend each class covariance of qda toward the pooled one.",
+        callback=_shrinkage,
+        help="Blend qda's class covariances toward the pooled one: 0 (default) to 1, or auto.",
+    ),
+    click.option(
+        "--distance",
+        type=click.Choice(["euclidean", "cosine"], case_sensitive=False),
+        help="What centroid and knn measure. Default: euclidean.",
     ),
     click.option(
         "--pca-components",
@@ -79,7 +84,8 @@ class Settings:
     mask: str | None = None
     standardize: bool = False
     shrinkage: float | str | None = None
-    qda_shrinkage: float | None = None
+    qda_shrinkage: float | str | None = None
+    distance: str | None = None
     pca_components: int | None = None
     priors: str | None = None
     solver: str = "auto"
@@ -106,8 +112,9 @@ class Settings:
         for option, parameter, value, takers in [
             ("--shrinkage", "shrinkage", self.shrinkage, ["lda" if "lda" in spaces else "qda"]),
             ("--qda-shrinkage", "shrinkage", self.qda_shrinkage, ["qda"]),
+            ("--distance", "metric", self.distance, ["centroid", "knn"]),
             ("--pca-components", "pca_components", self.pca_components, ["lda"]),
-            ("--priors", "priors", self.priors, ["qda", "linear"] if rules else ["lda"]),
+            ("--priors", "priors", self.priors, ["qda", "rda", "linear"] if rules else ["lda"]),
         ]:
             if value is None:
                 continue
