@@ -67,7 +67,7 @@ FORMATS = (
     SourceFormat(_begins(rb".{257}ustar"), archive=Tar),
     SourceFormat(_begins(rb"\x93NUMPY"), "npy"),
     SourceFormat(_is_npz, "npz"),
-    SourceFormat(_begins(rb"MATLAB 7\.3"), "matlab_hdf5"),
+    SourceFormat(_begins(rb"MATLAB.{118}(\0\x02IM|\x02\0MI)|MATLAB 7\.3"), "matlab_hdf5"),
     SourceFormat(_begins(rb"(|.{512}|.{1024}|.{2048}|.{4096})\x89HDF\r\n\x1a\n"), "hdf5"),
     SourceFormat(lambda stream, head: looks_like_image(head) and not stream.compression),
     SourceFormat(_is_zip, archive=Zip),

@@ -22,7 +22,7 @@ def label_column(names: Sequence[str], first_rows: Callable[[str], np.ndarray]) 
     """`label`, or else the only column that could be the label. None if there is no such one.
 
     `first_rows` gives up to `ROWS_JUDGED` values of a column. Measurements and dates cannot be
-    labels. Nor, beside another column, can one whose values all differ.
+    labels, nor can values that all differ.
     """
     if "label" in names:
         return "label"
@@ -34,7 +34,7 @@ def label_column(names: Sequence[str], first_rows: Callable[[str], np.ndarray]) 
             return False
         if values.dtype.kind == "f" and not np.array_equal(values, np.rint(values)):
             return False
-        return len(others) == 1 or len(set(values.tolist())) < len(values)
+        return len(set(values.tolist())) < len(values)
 
     found = list(islice(filter(could_be, others), 2))
     return found[0] if len(found) == 1 else None

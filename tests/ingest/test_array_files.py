@@ -14,9 +14,11 @@ import scipy.io
 import zarr
 
 import bigsubspace as bs
-from bigsubspace.errors import InputError
+from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion import read_images
-from bigsubspace.ingestion.stacks import flat_array, hdf5, matlab
+from bigsubspace.ingestion.stacks import collecting, flat_array, hdf5, matlab
+from bigsubspace.storage import locations
+from bigsubspace.storage.locations import Location
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.integers(0, 4096, (200, 64, 48), np.uint16)
@@ -399,3 +401,33 @@ def test_an_unread_format_is_shown_the_way_in(ingest, tmp_path, name, library):
         ingest(f"set/{name}")
     with pytest.raises(InputError, match="write_dataset"):
         ingest("set")
+
+
+def test_many_files_under_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(collecting, "_FILES_A_TASK", 2)
+    (tmp_path / "set").mkdir()
+    for shift in (0, 1):
+        for number in range(5):
+            save_npz(
+                tmp_path / f"set/{number}.npz", image=FEW[number + shift], label=number + shift
+            )
+        with bs.checkpoint(tmp_path / "progress"):
+            ds = bs.ingest(tmp_path / "set", tmp_path / "d", force=True)
+        np.testing.assert_array_equal(ds.images, FEW[shift : 5 + shift])
+        assert ds.label.values.tolist() == list(range(shift, 5 + shift))
+
+
+@pytest.mark.parametrize("kind", ["hdf5", "mat", "npz"])
+def test_a_lost_connection_is_not_called_damage(file, tmp_path, monkeypatch, kind):
+    WRITERS[kind](file, FEW, LABELS[:20])
+    read = Location.read
+
+    def failing(location, start=None, stop=None):
+        if not location.is_local and start > 5000:
+            raise StoreError("Cannot read it: the connection is lost.")
+        return read(location, start, stop)
+
+    monkeypatch.setattr(locations, "_FETCH_BYTES", 512)
+    monkeypatch.setattr(Location, "read", failing)
+    with pytest.raises(StoreError, match="connection is lost"):
+        bs.ingest(f"local://{file}", tmp_path / "d")

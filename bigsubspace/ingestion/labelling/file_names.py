@@ -3,12 +3,13 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from bigsubspace.ingestion.labelling.text import plain_text
 
 _IMAGE_ENDING = re.compile(r"\.(png|jpe?g|tiff?|p[bgp]m|bmp|gif|webp)$", re.IGNORECASE)
+_IN_ARRAY = re.compile(r"#\d+$")
 # A spreadsheet drops the zeros before a number, and pandas may add one behind it.
 _PADDED_NUMBER = re.compile(r"(?<![^/])0*(\d+)(\.0)?$")
 
@@ -22,40 +23,59 @@ class FileNames:
     """The `paths` of a source, relative to its folder `top`."""
 
     def __init__(self, paths: Iterable[str], top: str) -> None:
-        self._keys, self._top = {path_key(path) for path in paths}, plain_text(top)
-        self._whole = _Spellings(((key, key) for key in self._keys), self._top)
+        self._paths, self._top = set(paths), plain_text(top)
 
     def spelled_out(self, typed: str) -> list[str]:
         """The keys of the files that `typed` could name, extension and all."""
-        return self._whole.find(path_key(typed))
+        return (self._in_arrays if _IN_ARRAY.search(typed) else self._whole).find(path_key(typed))
 
     def meant_by(self, typed: str) -> list[str]:
         """As `spelled_out` or, failing that, with no extension or another image's."""
-        key = path_key(typed)
-        found = self._whole.find(key) or self._stems.find(_IMAGE_ENDING.sub("", key))
-        return found or self._numbers.find(_PADDED_NUMBER.sub(r"\1", key))
+        if found := self.spelled_out(typed):
+            return found
+        stem = _IMAGE_ENDING.sub("", path_key(typed))
+        return self._stems.find(stem) or self._numbers.find(_unpadded(stem))
+
+    @cached_property
+    def _files(self) -> set[str]:
+        return {path_key(path) for path in self._paths if not _IN_ARRAY.search(path)}
+
+    @cached_property
+    def _in_arrays(self) -> "_Spellings":
+        """There may be millions, which are indexed only if a table uses them."""
+        return _Spellings(set(map(path_key, filter(_IN_ARRAY.search, self._paths))), str, self._top)
+
+    @cached_property
+    def _whole(self) -> "_Spellings":
+        return _Spellings(self._files, str, self._top)
 
     @cached_property
     def _stems(self) -> "_Spellings":
-        return _Spellings(((posixpath.splitext(key)[0], key) for key in self._keys), self._top)
+        return _Spellings(self._files, _stem, self._top)
 
     @cached_property
     def _numbers(self) -> "_Spellings":
-        stems = ((posixpath.splitext(key)[0], key) for key in self._keys)
-        return _Spellings(
-            ((_PADDED_NUMBER.sub(r"\1", stem), key) for stem, key in stems), self._top
-        )
+        return _Spellings(self._files, lambda key: _unpadded(_stem(key)), self._top)
+
+
+def _stem(key: str) -> str:
+    return posixpath.splitext(key)[0]
+
+
+def _unpadded(stem: str) -> str:
+    return _PADDED_NUMBER.sub(r"\1", stem)
 
 
 class _Spellings:
     """Files by one spelling of their paths."""
 
-    def __init__(self, spelled: Iterable[tuple[str, str]], top: str) -> None:
+    def __init__(self, keys: Iterable[str], spell: Callable[[str], str], top: str) -> None:
         self.top = top
         self.by_path: dict[str, list[str]] = defaultdict(list)
         self.by_name: dict[str, list[str]] = defaultdict(list)
         self.by_ending: dict[str, dict[str, list[str]]] = {}
-        for path, key in sorted(spelled):
+        for key in sorted(keys):
+            path = spell(key)
             if path not in self.by_path:
                 self.by_name[posixpath.basename(path)].append(path)
             self.by_path[path].append(key)

@@ -15,7 +15,7 @@ from bigsubspace.ingestion.preparation.recipes import Recipe
 Faults = dict[int, str]
 
 # A chunk is decoded whole, so the images that share chunks are read together, up to this size.
-RUN_BYTES = 256 << 20
+RUN_BYTES = 192 << 20
 
 
 class ImageRows(ABC):

@@ -13,7 +13,7 @@ from bigsubspace.errors import InputError
 from bigsubspace.ingestion.axes import AxesError, ImageAxes, joined_positions
 from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.decoders.decoded import BadImageError, check_size
-from bigsubspace.ingestion.files.containers import FileEntry
+from bigsubspace.ingestion.files.containers import FileEntry, Folder
 from bigsubspace.ingestion.files.listing import printable
 from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.formats import ARRAY_NAME, SourceFormat, format_of, unread_format
@@ -60,7 +60,10 @@ def stacks_in_folder(
     paths = [entry.path for entry in entries if entry.place is not None]
     batches = [paths[at : at + _FILES_A_TASK] for at in range(0, len(paths), _FILES_A_TASK)]
     look = partial(_stacks_among, folder, choice, siblings)
-    opened = map_tasks("survey", look, batches) if len(batches) > 1 else map(look, batches)
+    if len(batches) > 1:
+        opened = map_tasks("survey", look, batches, identity=Folder(folder).version(entries))
+    else:
+        opened = list(map(look, batches))
     parts = {path: part for batch in opened for path, part in batch.items()}
     if not parts:
         return None

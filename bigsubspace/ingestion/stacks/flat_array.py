@@ -65,7 +65,8 @@ class FlatArray(SourceArray):
         values = np.empty([len(span) for span in spans[::order]], self.dtype)
         with self.stream.open() as file:
             self._fill(file, values, self.offset, self.shape[::order], spans[::order])
-            if self.stream.compression and self.packed_file() is None:
+            is_last = spans[::order][0].stop == self.shape[::order][0]
+            if self.stream.compression and (is_last or self.packed_file() is None):
                 self._read_to_checksum(file)
         return values.T if self.fortran else values
 
@@ -100,7 +101,7 @@ class FlatArray(SourceArray):
         return np.frombuffer(content, self.stored_dtype).reshape(shape)
 
     def _read_to_checksum(self, file: IO[bytes]) -> None:
-        """A long stream is checked when it is unpacked, and a short one here."""
+        """A short stream is checked at every read, and a long one at that of its end."""
         file.seek(self.end)
         if self.ends_file and file.read(1):
             raise self.stream.damaged("it goes on after its last row")
