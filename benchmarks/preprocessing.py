@@ -92,11 +92,12 @@ def step_job(name, n, shape, twin, peers):
 
         def some(share):
             cv2.setNumThreads(1)
-            return np.array(list(map(make(), share)))
+            # The share is mapped from shared memory, and the output is not sent back.
+            return np.array(list(map(make(), np.asarray(share))))[:CHECKED]
 
         shares = np.array_split(images(), cpu_count())
         with Parallel(-1) as processes:
-            yield lambda: processes(map(delayed(some), shares))[0][:CHECKED]
+            yield lambda: processes(map(delayed(some), shares))[0]
 
     for library, make in peers.items():
         this.contender(f"{library}, for each image", make, target=2)(each_image)

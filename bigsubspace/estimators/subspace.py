@@ -72,6 +72,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     _sums: PixelSums | None = None
     _sum_classes: np.ndarray
     _is_incremental = False
+    components_: np.ndarray
     preprocess_: list[ListedStep]
     standardize_: bool
 
@@ -148,8 +149,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
                 f"Scores must have shape (n, {self.n_components_}), as transform gives them, not "
                 f"{(len(source), *source.row_shape)}."
             )
-        shape, back = self._view.restored_shape, [self._back(), self._view.restored]
-        images = Table.of(source).map("reconstruct", back, shape, np.dtype(float))
+        shape, restored = self._view.restored_shape, self._view.restored
+        table = Table.of(source)
+        images = table.map("reconstruct", [self._back(), restored], shape, np.dtype(float))
         return like(X, images, pixel_dims(shape))
 
     def reconstruction_error(self, X: Any) -> Any:

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import bigsubspace as bs
+from bigsubspace.core.subspaces.pca import PCAMethod
 from bigsubspace.errors import InputError
 from tests import step_oracles
 from tests.steps.cases import CASES, EACH_CASE, KEEP, ROUTES, SMALL, WEIGHTS, profiles
@@ -93,6 +94,18 @@ def test_a_mask_serves_colour_and_flat_rows(few):
     flat = few[0].reshape(150, -1)
     model = bs.PCA(3, preprocess=bs.Mask(KEEP)).fit(flat)
     assert_same_scores(model, flat, bs.PCA(3).fit(few[0][:, KEEP]), few[0][:, KEEP])
+
+
+def test_gabor_tells_colours_apart(few):
+    tints, y = np.array([[1, 0.8, 0.6], [0.6, 0.8, 1], [0.8, 1, 0.6]]), np.arange(150) % 3
+    X = few[0][..., None] * tints[y][:, None, None]
+    assert bs.LDA(preprocess=SMALL).fit(X[:75], y[:75]).score(X[75:], y[75:]) == 1
+
+
+def test_a_method_of_ones_own_takes_steps(few):
+    model = bs.LinearSubspace(PCAMethod(3), preprocess=bs.Mask(KEEP)).fit(few[0])
+    assert model.components_.shape == (3, 64)
+    assert_same_scores(model, few[0], bs.PCA(3).fit(few[0][:, KEEP]), few[0][:, KEEP])
 
 
 def test_features_come_back_as_features(few):

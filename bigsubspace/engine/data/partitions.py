@@ -144,7 +144,7 @@ class Stream:
         if pixels.dtype.kind != "f" or (is_finite := np.isfinite(pixels)).all():
             return pixels
         is_bad = ~is_finite if self.needed is None else ~is_finite & self.needed
-        if not is_bad.any():
+        if self.needed is not None and not is_bad.any():
             means = pixels.mean(axis=1, dtype=float, where=self.needed, keepdims=True)
             return np.where(is_finite, pixels, means.astype(pixels.dtype))
         if self.transposed:
