@@ -11,7 +11,7 @@ from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Rows
 from bigsubspace.core.steps.view import UNCHANGED, Step, View
 from bigsubspace.core.subspaces.projection import Projection, Projections
-from bigsubspace.core.subspaces.protocol import Found, Subspace
+from bigsubspace.core.subspaces.protocol import Found, Subspace, required
 from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
 from bigsubspace.engine.data.passes import Statistic, TrainingSet, feature_statistics
 from bigsubspace.engine.data.sources import Source
@@ -19,7 +19,6 @@ from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.engine.routes.protocol import Assignment, Route
 from bigsubspace.engine.runtime.tasks import compute
-from bigsubspace.errors import TooFewImagesError
 
 Features = Callable[[np.ndarray], np.ndarray]
 
@@ -282,13 +281,6 @@ class Trainer:
         gathering = gathering.holding(worker=gathered * (1 + table.resources.distributed))
         statistics_and_rules = Need.on_client(sets * total + 3 * total + axes)
         return gathering.then(statistics_and_rules).holding(client=axes)
-
-
-def required(found: Found) -> Subspace:
-    """The subspace, where there is no other training set to go on with."""
-    if isinstance(found, Limit):
-        raise TooFewImagesError(found.cause)
-    return found
 
 
 def available_dimensions(found: Found, is_fit: bool = False) -> Limit:

@@ -46,25 +46,19 @@ class Iteration:
     def solve(
         self, start: np.ndarray, k: int, dtype: np.dtype
     ) -> Search[tuple[np.ndarray, np.ndarray]]:
-        """The k largest eigenvalues and their vectors, from the block `start`."""
-        block, order = start.shape
-        basis, products = both = np.empty((2, min(BASIS_BLOCKS * block, order), order))
-        projected = np.empty((len(basis), len(basis)))
-        size, first_step = 0, self.steps
-        fresh = completed_against(start, basis[:0])
+        """The k largest eigenvalues and their vectors, from the nearly orthonormal `start`."""
+        (block, order), first_step = start.shape, self.steps
+        space = _SearchSpace(min(BASIS_BLOCKS * block, order), order)
+        fresh = start
         while len(fresh) and self.steps < first_step + self.most_steps:
-            new = slice(size, size + len(fresh))
-            basis[new], products[new] = yield fresh, dtype
-            _mend(both, new)
-            size = new.stop
+            space.extend(*(yield fresh, dtype))
+            del fresh
             self.steps += 1
-            projected[new, :size] = products[new] @ basis[:size].T
-            values, mixing = np.linalg.eigh(projected[:size, :size])
-            values, mixing = values[::-1], np.ascontiguousarray(mixing.T[::-1])
-
-            vectors = mixing[:block] @ basis[:size]
-            errors = mixing[:block] @ products[:size]
-            errors -= values[:block, None] * vectors
+            values, mixing = space.eigenpairs(2 * block)
+            vectors = mixing[:block] @ space.basis
+            errors = mixing[:block] @ space.products
+            for error, value, vector in zip(errors, values, vectors, strict=False):
+                error -= value * vector
             errors *= reciprocal(values[0])  # So that no scale of the pixels overflows a square.
             norms = np.sqrt(np.vecdot(errors, errors)) * abs(values[0])
             floor = 8 * np.sqrt(order) * DOUBLE * abs(values[0])
@@ -75,14 +69,15 @@ class Iteration:
             if not unsettled[:k].any():
                 return np.where(values[:k] > floor, values[:k], 0), vectors[:k]
 
-            if size + unsettled.sum() > len(basis) and len(basis) < order:
-                kept = mixing[: 2 * block]
-                both[:, : len(kept)] = kept @ both[:, :size]
-                size = len(kept)
-                projected[:size, :size] = np.diag(values[:size])
-            fresh = _orthonormal(errors[unsettled], basis[:size])[: order - size]
+            if space.size + unsettled.sum() > space.room and space.room < order:
+                space.restart(values, mixing)
+            # These are about to be rounded to `dtype`, so they need be no more orthonormal.
+            errors = errors[unsettled] * reciprocal(norms[unsettled] / abs(values[0]))[:, None]
+            errors, against = errors.astype(dtype), space.basis.astype(dtype, copy=False)
+            fresh = _orthonormal(errors, against)[: order - space.size]
+            del errors, against
         if dtype == np.float32:
-            del basis, products, both
+            del space
             return (yield from self.solve(vectors, k, np.dtype(np.float64)))
         raise ConvergenceError(
             f"After {self.steps} passes the largest residual is {self.residuals.max():.2g}, and "
@@ -108,19 +103,60 @@ def _orthonormal(rows: np.ndarray, against: np.ndarray) -> np.ndarray:
     rows *= reciprocal(np.sqrt(np.vecdot(rows, rows)))[:, None]
     rows -= (rows @ against.T) @ against
     lengths, mixing = np.linalg.eigh(rows @ rows.T)
-    kept = lengths > 1e-12
+    kept = lengths > (1e-12 if rows.dtype == np.float64 else 1e-5)
     return (mixing[:, kept] / np.sqrt(lengths[kept])).T @ rows
 
 
-def _mend(both: np.ndarray, new: slice) -> None:
-    """Make the `new` vectors orthonormal to the last digits, and do the same to their products.
+class _SearchSpace:
+    """Nearly orthonormal vectors, as they were rounded to be multiplied, and their products.
 
-    So it costs no accuracy that they were rounded to be multiplied.
+    A small triangular matrix makes them orthonormal to the last digits. It is applied to the small
+    projected problem and never to the long vectors, so the rounding costs neither accuracy nor time.
     """
-    old, fresh = both[:, : new.start], both[:, new]
-    if new.start:
-        fresh -= (fresh[0] @ old[0].T) @ old
-    fresh[...] = np.linalg.inv(np.linalg.cholesky(fresh[0] @ fresh[0].T)) @ fresh
+
+    def __init__(self, room: int, order: int) -> None:
+        self.room, self.size = room, 0
+        self._both = np.empty((2, room, order))
+        self._mender, self._projected = np.zeros((2, room, room))
+
+    @property
+    def basis(self) -> np.ndarray:
+        return self._both[0, : self.size]
+
+    @property
+    def products(self) -> np.ndarray:
+        return self._both[1, : self.size]
+
+    def extend(self, vectors: np.ndarray, products: np.ndarray) -> None:
+        old, new = slice(self.size), slice(self.size, self.size + len(vectors))
+        self._both[0, new], self._both[1, new] = vectors, products
+        mender = self._mender[old, old]
+        overlaps = (vectors @ self.basis.T) @ mender.T
+        own = np.linalg.inv(np.linalg.cholesky(vectors @ vectors.T - overlaps @ overlaps.T))
+        self._mender[new, old], self._mender[new, new] = -own @ overlaps @ mender, own
+        self.size = new.stop
+        # The mended vectors are own @ (vectors - overlaps @ those mended before).
+        rows = products @ self.basis.T
+        rows = rows @ self._mender[: new.stop, : new.stop].T
+        earlier = overlaps @ self._projected[old, old]
+        self._projected[new, old] = across = own @ (rows[:, old] - earlier)
+        self._projected[old, new] = across.T
+        corner = own @ (rows[:, new] - overlaps @ across.T)
+        self._projected[new, new] = (corner + corner.T) / 2
+
+    def eigenpairs(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The largest Ritz values, and each one's vector as weights of the `basis`."""
+        values, mixing = np.linalg.eigh(self._projected[: self.size, : self.size])
+        best = np.ascontiguousarray(mixing.T[::-1][:count])
+        return values[::-1][:count], best @ self._mender[: self.size, : self.size]
+
+    def restart(self, values: np.ndarray, mixing: np.ndarray) -> None:
+        """Keep only these Ritz pairs."""
+        for half in self._both:
+            half[: len(values)] = mixing @ half[: self.size]
+        self.size = size = len(values)
+        self._mender[...] = 0
+        self._mender[:size, :size], self._projected[:size, :size] = np.eye(size), np.diag(values)
 
 
 def completed_against(rows: np.ndarray, against: np.ndarray) -> np.ndarray:

@@ -75,6 +75,13 @@ def attempt(solve: Callable[[], Subspace]) -> Found:
         return Limit(0, str(error))
 
 
+def required(found: Found) -> Subspace:
+    """The subspace, where there is no other training set to go on with."""
+    if isinstance(found, Limit):
+        raise TooFewImagesError(found.cause)
+    return found
+
+
 @dataclass(frozen=True)
 class SubspaceMethod:
     """A way to find a subspace from scatter matrices. Subclass it, and write `solve`.

@@ -1,15 +1,22 @@
 """The Krylov route: principal components by iteration, with one pass for each step."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
+from typing import TypeVar
 
 import numpy as np
 
-from bigsubspace.core.kernels.products import KERNEL_COST, Rounded
+from bigsubspace.core.kernels.products import KERNEL_COST, Rounded, weighted_kernel
 from bigsubspace.core.linalg.eigen import finite_trace, fix_signs
-from bigsubspace.core.linalg.krylov import BASIS_BLOCKS, Iteration, block_size, complement
+from bigsubspace.core.linalg.krylov import (
+    BASIS_BLOCKS,
+    Iteration,
+    block_size,
+    complement,
+    completed_against,
+)
 from bigsubspace.core.linalg.krylov_product import (
     Multiplier,
     ProductAccumulator,
@@ -20,14 +27,14 @@ from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Means, Scatter
 from bigsubspace.core.steps.view import Arithmetic, View
 from bigsubspace.core.subspaces.pca import check_enough, components_for
-from bigsubspace.core.subspaces.projection import Projections
-from bigsubspace.core.subspaces.protocol import Found, Subspace
+from bigsubspace.core.subspaces.projection import Projection
+from bigsubspace.core.subspaces.protocol import Found, Subspace, required
 from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
 from bigsubspace.engine.data.partitions import Block
 from bigsubspace.engine.data.passes import TrainingSet, trains
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.routes.principal import PrincipalRoute, Search, score_scatters
-from bigsubspace.engine.routes.protocol import Assignment
+from bigsubspace.engine.routes.principal import PrincipalRoute, Search
+from bigsubspace.engine.routes.protocol import Assignment, solve_each
 from bigsubspace.errors import ResourceError, TooFewImagesError
 
 # A fraction of the variance is first sought among this many components, then twice as many.
@@ -35,10 +42,16 @@ FIRST_GUESS = 32
 # Below this tolerance, single-precision products are not worth starting with.
 FINEST_SINGLE = 1e-5
 USUAL_STEPS, MOST_STEPS = 6, 100
+# Rounding to 16 bits turns an axis by about 2e-5, which is nothing beside a tolerance above this.
+FINEST_ROUNDED = 5e-4
 # Among fewer images, the rounding of their scores to 16 bits seldom averages out.
 FEWEST_ROUNDED = 10_000
 # Beside its basis and their products, a step holds so many blocks: vectors, errors and their like.
 STEP_BLOCKS = 10
+
+T = TypeVar("T")
+# Work that yields each product which it needs, is sent its sums, and ends with a T.
+Steps = Generator[Multiplier, ProductSums, T]
 
 
 class KrylovRoute(PrincipalRoute):
@@ -46,6 +59,7 @@ class KrylovRoute(PrincipalRoute):
 
     name = "krylov"
     is_exact = False
+    _started: tuple[np.ndarray, np.ndarray] | None = None
 
     def obstacle(self) -> str | None:
         n, p, _ = self.shape
@@ -121,39 +135,64 @@ class KrylovRoute(PrincipalRoute):
         return one.times(len(self._bands)).holding(client=8 * self.n_classes * self.view.width)
 
     def _principal(self, table: Table, searches: list[Search]) -> list[Found]:
-        p, arithmetic = self.view.width, self._arithmetic
+        arithmetic = self._arithmetic
         dtype = arithmetic.precision if self.job.tol >= FINEST_SINGLE else np.dtype(float)
         states = [_Search(self, training, wanted, dtype) for training, wanted in searches]
-        rows = [(each.training.fold, block_size(each.k, p)) for each in states]
-        table = table.for_partials(8 * p * sum(count for _, count in rows))
-        sketches = table.reduce("sketch", partial(_sketch, self.view, dtype, self.job.seed, rows))
-        running = {at: states[at].run(each) for at, each in enumerate(sketches) if each}
-        del sketches
-        found: list = [None] * len(states)
-        answers: dict[int, ProductSums | None] = dict.fromkeys(running)
+        rows = [block_size(each.k, self.view.width) for each in states]
+        table = table.for_partials(8 * self.view.width * sum(rows))
+        mean, start = self._start(table, max(rows), dtype)
+        running = [each.run(mean, start[:count]) for each, count in zip(states, rows, strict=True)]
+        return self._in_step(table, [each.training.fold for each in states], running)
+
+    def _start(self, table: Table, count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """A rough mean and so many rough axes, of all the images.
+
+        Every fold starts from them, and then converges on its own rows, so none learns from the
+        images that it is tested on.
+        """
+        if self._started is None or len(self._started[1]) < count:
+            found = table.reduce("sketch", partial(_sketch, self.view, dtype, self.job.seed, count))
+            directions = completed_against(found.directions, found.directions[:0])
+            self._started = found.total / found.n, directions
+        return self._started
+
+    def _in_step(
+        self, table: Table, folds: list[int | None], searches: list["Steps[Subspace]"]
+    ) -> list[Found]:
+        """Run the searches to their ends, with one pass for the next product of them all."""
+        found: dict[int, Found] = {}
+        answers: dict[int, ProductSums | None] = dict.fromkeys(range(len(searches)))
         while True:
-            asked = {}
-            for at in list(answers):
-                try:
-                    asked[at] = running[at].send(answers.pop(at))  # type: ignore[arg-type]
-                except StopIteration as stop:
-                    found[at] = stop.value
-                except TooFewImagesError as error:
-                    found[at] = Limit(0, str(error))
+            waiting = list(answers)
+            outcomes = solve_each(lambda at: _advance(searches[at], answers.pop(at)), waiting, 0)
+            asked = {at: x for at, x in zip(waiting, outcomes, strict=True) if isinstance(x, Multiplier)}
+            found |= {at: x for at, x in zip(waiting, outcomes, strict=True) if not isinstance(x, Multiplier)}
             if not asked:
-                return found
-            requests = [(states[at].training.fold, each) for at, each in asked.items()]
-            step = partial(_multiply, self.view, requests)
-            answers = dict(zip(asked, table.reduce("krylov", step), strict=True))
+                return [found[at] for at in range(len(searches))]
+            step = partial(_multiply, self.view, [(folds[at], each) for at, each in asked.items()])
+            answers.update(zip(asked, table.reduce("krylov", step), strict=True))
             self.passes += 1
 
     def _score_scatters(
         self, table: Table, principals: list[tuple[TrainingSet, Subspace]]
     ) -> list[Scatter]:
         self.passes += 1
-        maps = [self.projection(each, each.components[: each.rank]) for _, each in principals]
-        sets = [training for training, _ in principals]
-        return score_scatters(table, Projections.of(maps), sets, self.job.n_classes)
+        wanted = []
+        for training, each in principals:
+            axes = each.components[: each.rank]
+            if self._is_rounded(training, axes) and self.job.tol >= FINEST_ROUNDED:
+                # They move by far less than `tol`, and the kernel's scores on them are exact.
+                rounded = Rounded.of(axes)
+                axes[...] = rounded.values
+                wanted.append((training.fold, partial(_byte_scores, rounded, each.mean)))
+            else:
+                wanted.append((training.fold, Projection(each.mean, axes, self.view.remainder)))
+        return table.reduce("project", partial(_score_scatters, self.view, self.job.n_classes, wanted))
+
+    def _is_rounded(self, training: TrainingSet, axes: np.ndarray) -> bool:
+        """Whether it pays to round these axes for the integer kernel."""
+        is_large = training.n >= FEWEST_ROUNDED and 8 * training.n * axes.size >= KERNEL_COST
+        return is_large and self._arithmetic.is_exact
 
 
 @dataclass(frozen=True)
@@ -181,12 +220,12 @@ class _Search:
         self.k = min(wanted if isinstance(wanted, int) else FIRST_GUESS, self.most)
         self.iteration = Iteration(route.job.tol, MOST_STEPS)
         self.trace: float | None = None
-        self.may_round = route._arithmetic.is_exact and training.n >= FEWEST_ROUNDED
+        self.has_drifted = False
 
-    def run(self, sketched: _Sketch) -> Generator[Multiplier, ProductSums, Subspace]:
+    def run(self, mean: np.ndarray, start: np.ndarray) -> Steps[Subspace]:
         n, k, wanted, room = self.training.n, self.k, self.wanted, self.route.most_components
         check_enough(n)
-        self.mean, start = sketched.total / sketched.n, sketched.directions
+        self.mean = mean
         while True:
             values, vectors = yield from self._converge(start, k)
             assert self.trace is not None
@@ -211,20 +250,21 @@ class _Search:
 
     def _converge(
         self, start: np.ndarray, k: int
-    ) -> Generator[Multiplier, ProductSums, tuple[np.ndarray, np.ndarray]]:
+    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
         steps, answer = self.iteration.solve(start, k, self.dtype), None
         while True:
             try:
                 axes, dtype = steps.send(answer)  # type: ignore[arg-type]
             except StopIteration as stop:
                 return stop.value
+            answer = None  # It is large, and the pass is a long wait.
             answer = yield from self._multiply(axes, dtype)
 
     def _multiply(
         self, axes: np.ndarray, dtype: np.dtype
-    ) -> Generator[Multiplier, ProductSums, tuple[np.ndarray, np.ndarray]]:
-        is_large = 8 * self.training.n * axes.size >= KERNEL_COST
-        in_integers = self.may_round and is_large and dtype == np.float32
+    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        may_round = dtype == np.float32 and not self.has_drifted
+        in_integers = may_round and self.route._is_rounded(self.training, axes)
         multiplier = Multiplier(
             Rounded.of(axes) if in_integers else axes.astype(dtype),
             self.mean.astype(dtype),
@@ -233,7 +273,7 @@ class _Search:
         )
         sums = yield multiplier
         if sums.has_drifted:
-            self.may_round = False
+            self.has_drifted = True
             return (yield from self._multiply(axes, dtype))
         self.mean, trace, axes, products = multiplier.centre(sums)
         if self.trace is None:
@@ -241,24 +281,46 @@ class _Search:
         return axes, products
 
 
-def _sketch(
+def _advance(search: Steps[Subspace], sums: ProductSums | None) -> Multiplier | Found:
+    """The next product that a search needs, or its end."""
+    try:
+        return search.send(sums)  # type: ignore[arg-type]
+    except StopIteration as stop:
+        return stop.value
+    except TooFewImagesError as error:
+        return Limit(0, str(error))
+
+
+def _sketch(view: View, dtype: np.dtype, seed: int, count: int, blocks: Iterator[Block]) -> _Sketch:
+    """From the first block of a partition. The rest is not read."""
+    block = next(blocks)
+    mean, directions = sketch(view.rows(block.pixels, dtype), count, [seed, block.start])
+    return _Sketch(len(block.pixels), len(block.pixels) * mean, directions)
+
+
+def _byte_scores(axes: Rounded, mean: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    if not (kernel := weighted_kernel(KERNEL_COST)):
+        return Projection(mean, axes.values)(pixels)
+    scores = np.zeros((len(axes.units), len(pixels)))
+    axes.add_product(kernel, scores, pixels.T)
+    return scores.T  # They lack a constant, which no scatter or discriminant can see.
+
+
+def _score_scatters(
     view: View,
-    dtype: np.dtype,
-    seed: int,
-    wanted: list[tuple[int | None, int]],
+    n_classes: int,
+    wanted: list[tuple[int | None, Callable[[np.ndarray], np.ndarray]]],
     blocks: Iterator[Block],
-) -> list[_Sketch | None]:
-    """For each fold, so many directions from the first block that trains it. No more is read."""
-    found: list[_Sketch | None] = [None] * len(wanted)
+) -> list[Scatter | None]:
+    scatters: list = [None] * len(wanted)
     for block in blocks:
         prepared = view.prepared(block.pixels)
-        for at, (fold, count) in enumerate(wanted):
-            if not found[at] and len(own := prepared[trains(block.folds, fold)]):
-                mean, directions = sketch(view.finished(own, dtype), count, [seed, block.start])
-                found[at] = _Sketch(len(own), len(own) * mean, directions)
-        if all(found):
-            break
-    return found
+        for at, (fold, project) in enumerate(wanted):
+            if len(codes := block.codes[rows := trains(block.folds, fold)]):
+                scores = np.ascontiguousarray(project(prepared[rows]))
+                scatters[at] = scatters[at] or Scatter.empty(n_classes, scores.shape[1])
+                scatters[at].add(scores, codes)
+    return scatters
 
 
 def _multiply(
