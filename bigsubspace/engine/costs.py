@@ -1,17 +1,27 @@
 """The terms in which each stage says what it needs: bounds on memory, and rough counts of work."""
 
 from dataclasses import dataclass, replace
-from math import ceil, log2
 
 from bigsubspace.core.steps.view import UNCHANGED, View
-from bigsubspace.engine.data.partitions import MOST_PARTITION_ROWS, block_rows
+from bigsubspace.engine.data.partitions import MOST_PARTITION_ROWS, block_rows, results_held
+from bigsubspace.engine.data.sources import GROUP_BYTES
 from bigsubspace.engine.data.tables import Table
 
 # Multiply-adds a second on one ordinary core, by the bytes of the numbers multiplied.
-RATES = {1: 100e9, 4: 40e9, 8: 20e9}
+RATES = {2: 55e9, 4: 40e9, 8: 20e9}
 READ_RATE = 1e9
 # A label as it is read, and its class and fold numbers.
 BYTES_PER_LABEL = 150
+
+
+def byte_rate(order: int) -> float:
+    """The rate of exact 8-bit products. For a large matrix, it is this processor's."""
+    if order > 2_048:  # Asking loads the compiler, which a small job should not wait for.
+        from bigsubspace.core.kernels.vector_code import has_feature
+
+        if has_feature("avx512vnni") or has_feature("avxvnni"):
+            return 128e9
+    return 64e9
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,9 @@ def streaming_bytes(table: Table, view: View = UNCHANGED, scores: int = 0) -> fl
     images = table.images
     rows = int(max(table.bounds[1:] - table.bounds[:-1]))
     block = min(1.5 * block_rows(table.working_width), rows)
-    chunks = 2 * rows if images.in_graph else 0 if images.in_memory else 3 * images.chunk_rows
+    as_read_and_decoded = 0 if images.in_memory else 3 * images.chunk_rows
+    this_task_and_next = rows + min(rows, GROUP_BYTES / images.row_bytes)
+    chunks = this_task_and_next if images.in_graph else as_read_and_decoded
     copies_as_stored, copies_as_floats = 2 * images.row_bytes, 16 * max(images.width, view.width)
     row_bytes = copies_as_stored + copies_as_floats + 24 * scores
     labels = BYTES_PER_LABEL * min(rows, MOST_PARTITION_ROWS)
@@ -94,13 +106,10 @@ def pass_need(
     resources = table.resources
     partitions = partitions or len(table.bounds) - 1
     threads = min(resources.threads, partitions)
-    # The tree of merges leaves this many results waiting for their neighbours.
-    waiting = ceil(log2(max(partitions / resources.slots, 1)))
-    if table.images.in_memory:  # The merges are in place, and one more task is drawn ahead.
-        results = threads + (partitions > threads) * (1 + waiting)
-    else:  # A merge holds two results and their sum.
-        results = 1 if partitions == 1 else threads * (1 + waiting) + 2 * ceil(threads / 2)
-    working = threads * scratch + results * partial + model
-    in_transit = partial + model if resources.distributed else 0
-    reading = table.images.nbytes / READ_RATE
-    return Need(working + in_transit, 2 * in_transit, working, 1, 2 * partitions, seconds + reading)
+    working = threads * scratch + results_held(partitions, threads, resources) * partial + model
+    # A model is there as it was sent and as it is used. The client receives the total.
+    worker, client = (
+        (working + model, partial + 2 * model) if resources.distributed else (working, 0)
+    )
+    reading = 0 if table.images.in_memory else table.images.nbytes / READ_RATE
+    return Need(worker, client, working, 1, 2 * partitions, seconds + reading)

@@ -31,7 +31,7 @@ USABLE_SHARE = 0.8
 # Up to this order, a direct solution is quick whatever the shape of the data.
 SMALL_ORDER = 256
 # A route that is not exact must be this many times quicker to be chosen freely.
-INEXACT_MARGIN = 3
+INEXACT_MARGIN = 1.5
 MOST_FOLDS_AT_ONCE = 32
 LONG_SECONDS = 3600
 
@@ -163,6 +163,8 @@ def _trainers(job: Job, route: type[Route] | None) -> Iterator[Trainer]:
     can_keep = is_reread and any(view.is_costly for view in job.views)
     for keeps_steps in (True, False) if can_keep else (False,):
         for at_once in sorted(sizes, reverse=True):
+            if at_once > 1 and job.table.resources.distributed:
+                yield Trainer(job, route, at_once, keeps_steps, solves_on_workers=True)
             yield Trainer(job, route, at_once, keeps_steps)
 
 

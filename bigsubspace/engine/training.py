@@ -18,6 +18,7 @@ from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.engine.routes.protocol import Assignment, Route
+from bigsubspace.engine.runtime.schedulers import persist_for_job
 from bigsubspace.engine.runtime.tasks import compute
 
 Features = Callable[[np.ndarray], np.ndarray]
@@ -145,7 +146,11 @@ class Trainer:
             dtype = view.prepared_dtype(table.images.dtype)
             rows = table.map("steps", [view.prepared], (view.width,), dtype)
             if not isinstance(rows, np.ndarray):
-                rows = rows.persist() if table.resources.distributed else compute("steps", rows)[0]
+                rows = (
+                    persist_for_job(rows)
+                    if table.resources.distributed
+                    else compute("steps", rows)[0]
+                )
             kept[steps] = Source(rows, made_from=(table.images, view.image_shape, steps))
         return kept
 

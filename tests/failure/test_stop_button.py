@@ -38,6 +38,11 @@ ds = bs.write_dataset("images.zarr", pixels, chunks=2)
 client.run(slow_down)
 before = client.run(os.getpid)
 """
+# The workers make and hold the output of the step, since two passes read it.
+FIT_OF_KEPT_ROWS = """
+model = bs.SubspaceClassifier(bs.PCA(2, preprocess="lighting"), bs.GaussianML())
+model.fit(ds.images, np.arange(2000) % 2)
+"""
 
 
 class Kernel:
@@ -73,14 +78,19 @@ def test_the_job_stops_the_workers_live_and_the_rerun_is_right(kernel, tmp_path)
     kernel.run(CELLS[0])
     kernel.run(SLOW_IMAGES)
     (tmp_path / "slow").touch()
-    request = kernel.start(fit)
-    wait_until(lambda: (tmp_path / "reading").exists() or kernel.client.shell_channel.msg_ready())
 
-    kernel.manager.interrupt_kernel()
+    for cell in (fit, FIT_OF_KEPT_ROWS):
+        (tmp_path / "reading").unlink(missing_ok=True)
+        request = kernel.start(cell)
+        wait_until(
+            lambda: (tmp_path / "reading").exists() or kernel.client.shell_channel.msg_ready()
+        )
+        kernel.manager.interrupt_kernel()
 
-    assert kernel.answer(request)["ename"] == "KeyboardInterrupt"
-    # Left to finish its partition, the task would outlast our patience.
-    kernel.run("while any(client.run(count_tasks).values()): time.sleep(0.1)")
+        assert kernel.answer(request)["ename"] == "KeyboardInterrupt"
+        # Left to finish its partition, the task would outlast our patience.
+        kernel.run("while any(client.run(count_tasks).values()): time.sleep(0.1)")
+
     (tmp_path / "slow").unlink()
     kernel.run(fit)
     kernel.run("assert client.run(os.getpid) == before")

@@ -1,6 +1,7 @@
 """Writes loops over vectors for LLVM, and compiles them for this processor."""
 
 import ctypes
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -14,7 +15,17 @@ ZERO, ONE = INDEX(0), INDEX(1)
 
 def has_feature(name: str) -> bool:
     """Whether this processor has an extension, by LLVM's name for it."""
-    return bool(llvm.get_host_cpu_features().get(name))
+    return bool(_features().get(name))
+
+
+def _features() -> llvm.FeatureMap:
+    """This processor's extensions. With BIGSUBSPACE_AVX2_ONLY set, none later than AVX2."""
+    features = llvm.get_host_cpu_features()
+    if os.environ.get("BIGSUBSPACE_AVX2_ONLY"):
+        features.update(
+            {x: False for x in features if x.startswith(("avx512", "avxvnni", "avx10"))}
+        )
+    return features
 
 
 class Writer(ir.IRBuilder):
@@ -33,7 +44,7 @@ class Writer(ir.IRBuilder):
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         target = llvm.Target.from_triple(llvm.get_process_triple())
-        features = llvm.get_host_cpu_features().flatten()
+        features = _features().flatten()
         machine = target.create_target_machine(features=features, opt=1, jit=True)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(self.module)), machine)
         engine.finalize_object()

@@ -111,7 +111,7 @@ class _SearchSpace:
     """Nearly orthonormal vectors, as they were rounded to be multiplied, and their products.
 
     A small triangular matrix makes them orthonormal to the last digits. It is applied to the small
-    projected problem and never to the long vectors, so the rounding costs neither accuracy nor time.
+    projected problem and never to the long vectors, so rounding costs neither accuracy nor time.
     """
 
     def __init__(self, room: int, order: int) -> None:

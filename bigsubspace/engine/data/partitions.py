@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, log2
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ MOST_PARTITION_ROWS = 2**20
 BLOCK_VALUES = 2**22
 # From this size, moving and merging partial results can cost more than making them.
 HEAVY_PARTIAL_BYTES = 2**26
+# The share of a worker's memory that they may fill.
+RESULTS_SHARE = 0.55
 
 
 def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarray:
@@ -47,14 +49,28 @@ def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarr
     return np.unique(source.snap(np.arange(count + 1) * n // count))
 
 
-def fewer_for(count: int, nbytes: float, partial: float, slots: int) -> int:
+def fewer_for(count: int, nbytes: float, partial: float, resources: Resources) -> int:
     """How many of `count` tasks to keep, where each must hand on a result of `partial` bytes."""
     if partial < HEAVY_PARTIAL_BYTES:
         return count
     # A task should read four times what it hands on; an eighth, where threads would else be idle.
-    wanted = nbytes / (4 * partial)
-    busy = int(wanted // slots) * slots or min(slots, max(int(32 * wanted), 2))
-    return min(count, busy)
+    wanted, slots = nbytes / (4 * partial), resources.slots
+    count = min(count, int(wanted // slots) * slots or min(slots, max(int(32 * wanted), 2)))
+    # Fewer still need less memory. But to leave most of a large cluster idle is no way to fit.
+    room = RESULTS_SHARE * resources.worker_memory / partial
+    threads = resources.worker_memory // resources.thread_memory
+    while count > ceil(slots / 4) and results_held(count, threads, resources) > room:
+        count -= max(count // 4, 1)
+    return count
+
+
+def results_held(count: int, threads: int, resources: Resources) -> int:
+    """The most partial results of `count` tasks that a process of so many threads has at once."""
+    if count == 1:
+        return 1
+    threads, waiting = min(threads, count), ceil(log2(max(count / resources.slots, 1)))
+    # Each merge makes a third result of two, and on a cluster it may have to fetch one of them.
+    return threads + waiting + ceil(threads / 2) * (1 + resources.distributed)
 
 
 def block_rows(width: int) -> int:

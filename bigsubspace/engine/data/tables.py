@@ -1,10 +1,10 @@
 """Images with their columns, cut into partitions, and the passes that can be made over them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from math import prod
+from math import ceil, prod
 from typing import Any, TypeVar
 
 import dask.array as da
@@ -112,8 +112,10 @@ class Table:
         """This table with neighbouring partitions joined, if results of that size call for it."""
         count = len(self.bounds) - 1
         work = max(self.images.nbytes, len(self) * self.step_width)
-        fewer = fewer_for(count, work, size, self.resources.slots)
-        if self.images.in_graph or fewer == count:
+        fewer = fewer_for(count, work, size, self.resources)
+        if self.images.in_graph:  # Its blocks all arrive at once.
+            fewer = max(fewer, ceil(8 * self.images.nbytes / self.resources.thread_memory))
+        if fewer >= count:
             return self
         return replace(self, bounds=self.bounds[np.arange(fewer + 1) * count // fewer])
 
@@ -123,6 +125,12 @@ class Table:
     def reduce(self, name: str, step: Step[T]) -> T:
         """The sum over partitions of what `step` makes of each one's blocks."""
         return self._pass(name, step).reduce()
+
+    def reduce_then(
+        self, name: str, step: Step[T], solve: Callable[[T, Any], Any], problems: Sequence[Any]
+    ) -> list[Any]:
+        """``solve(total, problem)`` for each problem, on the workers that `reduce` would run on."""
+        return self._pass(name, step).reduce_then("solve", solve, problems)
 
     def gather(self, name: str, step: Step[T]) -> list[T]:
         """What `step` makes of each partition's blocks."""

@@ -1,12 +1,12 @@
 """The images regrouped by pixel, in bands that each fit the workers' memory."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import ceil
 
 import numpy as np
 
-from bigsubspace.engine.costs import Need, streaming_bytes
+from bigsubspace.engine.costs import Need
 from bigsubspace.engine.data.partitions import SMALLEST_PARTITION_BYTES, cut, fewer_for
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
@@ -15,47 +15,70 @@ from bigsubspace.engine.data.tables import Table
 SHUFFLE_SHARE = 0.15
 
 
-def transposed_bands(table: Table) -> list[Table]:
-    """Tables whose rows are pixels. A pass over each one reads all the images."""
-    images, resources, flat = table.images, table.resources, table.images.flattened()
-    if isinstance(flat, np.ndarray):
-        pixels = Source(flat.T)
-        whole = Table(pixels, resources, cut(pixels, resources), transposed=True)
-        return [whole.for_partials(8 * len(table) ** 2)]
-    bands, count = [], band_count(table)
-    for start, stop in pairwise((np.arange(count + 1) * images.width // count).tolist()):
-        width = ceil((stop - start) / task_count(table))
-        # Each chunk is read once and dealt out to the blocks of pixels.
-        band = flat[:, start:stop].rechunk((len(flat), width), method="tasks").T
-        pixels = Source(band, made_from=(images, start, stop))
-        bands.append(Table(pixels, resources, np.cumsum([0, *band.chunks[0]]), transposed=True))
-    return bands
+@dataclass(frozen=True)
+class Transposition:
+    """How a table is regrouped, for passes that give `output_bytes` in all, band by band."""
 
+    table: Table
+    output_bytes: float
 
-def band_count(table: Table) -> int:
-    """How many bands there are."""
-    images, resources = table.images, table.resources
-    room = SHUFFLE_SHARE * resources.workers * resources.least_memory
-    return 1 if images.in_memory else min(ceil(images.nbytes / room), images.width)
+    @property
+    def bands(self) -> int:
+        """How many bands there are. A pass over each one reads all the images."""
+        images, resources = self.table.images, self.table.resources
+        busy = min(resources.workers, self._most_tasks)
+        needed = 0 if images.in_memory else images.nbytes / (busy * resources.worker_memory)
+        needed = max(needed, self.output_bytes / resources.client_memory)
+        return min(max(ceil(needed / SHUFFLE_SHARE), 1), images.width)
 
+    @property
+    def tasks(self) -> int:
+        """How many tasks share one band."""
+        resources, size = self.table.resources, self.table.images.nbytes // self.bands
+        most = min(resources.partition_bytes, resources.thread_memory // 16)
+        even = ceil(max(size / most, resources.partitions) / resources.slots) * resources.slots
+        worthwhile = fewer_for(
+            min(even, size // SMALLEST_PARTITION_BYTES), size, self._matrix, resources
+        )
+        return max(min(ceil(size / most), self._most_tasks), worthwhile, 1)
 
-def task_count(table: Table) -> int:
-    """How many tasks share one band."""
-    resources, size = table.resources, table.images.nbytes // band_count(table)
-    most = min(resources.partition_bytes, resources.thread_memory // 16)
-    even = ceil(max(size / most, resources.partitions) / resources.slots) * resources.slots
-    worthwhile = min(even, size // SMALLEST_PARTITION_BYTES)
-    wanted = fewer_for(worthwhile, size, 8 * len(table) ** 2, resources.slots)
-    return max(ceil(size / most), wanted, 1)
+    @property
+    def _matrix(self) -> int:
+        return 8 * len(self.table) ** 2
 
+    @property
+    def _most_tasks(self) -> int:
+        """How many there is room for, with an n x n result each."""
+        return fewer_for(2**20, 2**80, self._matrix, self.table.resources)
 
-def with_regrouping(table: Table, need: Need) -> Need:
-    """A pass over every band, given what it needs for one band that is already regrouped."""
-    images, resources, tasks = table.images, table.resources, task_count(table)
-    if images.in_memory:
-        return need
-    band = images.nbytes / band_count(table)
-    dealt_and_joined = band / resources.workers + resources.threads * band / tasks
-    held = dealt_and_joined + resources.threads * streaming_bytes(table)
-    splits = ceil(len(table) / images.chunk_rows) * (tasks + 1)
-    return replace(need, tasks=need.tasks + splits).holding(worker=held).times(band_count(table))
+    def tables(self) -> list[Table]:
+        """A table for each band, whose rows are pixels."""
+        images, resources, tables = self.table.images, self.table.resources, []
+        flat, edges = images.flattened(), np.arange(self.bands + 1) * images.width // self.bands
+        for start, stop in pairwise(edges.tolist()):
+            band = flat[:, start:stop]
+            if isinstance(band, np.ndarray):
+                pixels = Source(band.T)
+                whole = Table(pixels, resources, cut(pixels, resources), transposed=True)
+                tables.append(whole.for_partials(self._matrix))
+                continue
+            # Each chunk is read once and dealt out to the blocks of pixels.
+            band = band.rechunk((len(flat), ceil((stop - start) / self.tasks)), method="tasks").T
+            pixels = Source(band, made_from=(images, start, stop))
+            tables.append(
+                Table(pixels, resources, np.cumsum([0, *band.chunks[0]]), transposed=True)
+            )
+        return tables
+
+    def of_all_bands(self, need: Need) -> Need:
+        """A pass over every band, given what it needs for one band that is already regrouped."""
+        images, resources, tasks = self.table.images, self.table.resources, self.tasks
+        if not images.in_memory:
+            band, threads = images.nbytes / self.bands, min(resources.threads, tasks)
+            dealt_and_joined = band / min(resources.workers, tasks) + threads * band / tasks
+            reading = resources.threads * 3 * images.chunk_rows * images.row_bytes
+            splits = ceil(len(images) / images.chunk_rows) * (tasks + 1)
+            need = replace(need, tasks=need.tasks + splits).holding(
+                worker=dealt_and_joined + reading
+            )
+        return need.times(self.bands)

@@ -13,7 +13,7 @@ from bigsubspace.core.pixel_sums import ByteSums, PixelSums
 from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.protocol import Found, Subspace, SubspaceMethod, attempt
-from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
+from bigsubspace.engine.costs import RATES, Need, byte_rate, pass_need, streaming_bytes
 from bigsubspace.engine.data.partitions import Block
 from bigsubspace.engine.data.passes import groups_of
 from bigsubspace.engine.data.tables import Table
@@ -38,11 +38,12 @@ class CovarianceRoute(Route):
         table, p, c = self.sized_table, self.view.width, self.n_classes
         arithmetic = self.view.arithmetic(self.images.dtype)
         matrix, class_means = 8 * p * p, 8 * c * p
+        table = self._cut(table, at_once)
         partial = (matrix + class_means) * self._groups(at_once)
         one_product = PACKED_BYTES * p if arithmetic.is_exact else matrix
-        rate = RATES[1 if arithmetic.is_exact else arithmetic.precision.itemsize]
+        rate = byte_rate(p) if arithmetic.is_exact else RATES[arithmetic.precision.itemsize]
         scatter = pass_need(
-            table.for_partials(partial),
+            table,
             partial=partial,
             scratch=streaming_bytes(table, self.view) + one_product + 3 * class_means,
             seconds=len(table) * (p * p / 2 / rate + self.view.seconds),
@@ -50,6 +51,13 @@ class CovarianceRoute(Route):
         merged, centred = self._groups(at_once) > 1, arithmetic.is_exact
         each = (matrix + class_means) * merged + (matrix + 4 * class_means) * centred
         return scatter.then(self._solving_need(p, at_once, each, shared=partial)).times(batches)
+
+    def _cut(self, table: Table, at_once: int) -> Table:
+        """In partitions that suit the size of their sums, and of a float product beside those."""
+        p, is_exact = self.view.width, self.view.arithmetic(self.images.dtype).is_exact
+        return table.for_partials(
+            8 * p * (p + self.n_classes) * (self._groups(at_once) + 0.5 * (not is_exact))
+        )
 
     def _groups(self, at_once: int) -> int:
         """How many groups of rows have sums of their own."""
@@ -63,11 +71,12 @@ class CovarianceRoute(Route):
         wanted = [_groups_training(each.training.fold, held) for each in assignments]
         summed = sorted(set().union(*wanted))
         step = partial(_sum_groups, self.view, self.n_classes, held, summed)
-        size = 8 * self.view.width * (self.view.width + self.n_classes) * self._groups(len(held))
-        table = table.over(self.images).for_partials(size)
+        table = self._cut(table.over(self.images), max(len(held), 1))
         problems = list(zip(wanted, (each.methods for each in assignments), strict=True))
         solve = partial(_solve, self.n_pixels or self.view.width, len(problems) > 1)
         self.passes += 1
+        if self.solves_on_workers and len(problems) > 1:
+            return table.reduce_then("scatter", step, solve, problems)
         sums = table.reduce("scatter", step)
         if not self.job.folds:
             self.sums = next(filter(None, sums))

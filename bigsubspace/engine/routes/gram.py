@@ -1,11 +1,12 @@
 """The Gram route: the same scatter pass over the transposed images, then n x n algebra."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import chain
-from math import ceil, log2
 
+import dask.array as da
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -19,7 +20,7 @@ from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.pca import PCAMethod
 from bigsubspace.core.subspaces.projection import Projection, Projections
 from bigsubspace.core.subspaces.protocol import Found, Subspace, attempt
-from bigsubspace.engine.costs import RATES, Need, pass_need
+from bigsubspace.engine.costs import RATES, Need, byte_rate, pass_need
 from bigsubspace.engine.data.partitions import (
     Block,
     block_rows,
@@ -27,16 +28,15 @@ from bigsubspace.engine.data.partitions import (
 from bigsubspace.engine.data.passes import TrainingSet, trains
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.data.transpose import (
-    band_count,
-    task_count,
-    transposed_bands,
-    with_regrouping,
-)
+from bigsubspace.engine.data.transpose import Transposition
 from bigsubspace.engine.routes.covariance import PACKED_BYTES, CovarianceRoute
 from bigsubspace.engine.routes.principal import PrincipalRoute, Search, score_scatters
 from bigsubspace.engine.routes.protocol import Assignment, shown_components, solve_each
-from bigsubspace.engine.runtime.tasks import join_in_tree, merge
+from bigsubspace.engine.runtime.tasks import Tasks
+
+# For so many images, folds are solved on the workers. With fewer that would not repay sending the
+# matrix, and with more it would be too large to pass through the scheduler.
+SENT_ORDERS = range(2_000, 4_097)
 
 
 class GramRoute(PrincipalRoute):
@@ -67,10 +67,11 @@ class GramRoute(PrincipalRoute):
             dtype = self.view.prepared_dtype(self.images.dtype)
             table = table.standing_in((p,), dtype, self.images.in_memory)
             prepared = 2 * table.images.nbytes * self.images.in_memory
-        bands, tasks, is_sent = band_count(table), task_count(table), table.resources.distributed
+        regrouped = Transposition(table, self._made_bytes)
+        bands, tasks, is_sent = regrouped.bands, regrouped.tasks, table.resources.distributed
         has_bytes = self.view.arithmetic(self.images.dtype).has_bytes
         product_and_floats = 0 if has_bytes else matrix + 24 * min(block_rows(n), p) * n
-        rate, steps = RATES[1 if has_bytes else 8], n * self.view.seconds
+        rate, steps = byte_rate(n) if has_bytes else RATES[8], n * self.view.seconds
         first = pass_need(
             table,
             partial=matrix,
@@ -78,12 +79,10 @@ class GramRoute(PrincipalRoute):
             seconds=n * n * p / 2 / rate / bands + steps,
             partitions=tasks,
         )
-        earlier_bands = matrix * ceil(log2(bands))
-        first = with_regrouping(table, first.holding(client=earlier_bands))
+        first = regrouped.of_all_bands(first.holding(client=matrix * (bands > 1)))
 
-        made = [self.job.dimensions(x) for x in self.job.subspaces if x.method in self.methods]
-        dense = sum(min(k, shown_components(p)) if self.job.folds else k for k in made)
-        weights, images = 8 * n * dense, 8 * p * (dense + (not self.job.folds) * self.n_classes)
+        dense, images = self._components_made, self._made_bytes
+        weights = 8 * n * dense
         second = Need(passes=1, tasks=tasks, seconds=n * p * dense / RATES[8] / bands + steps)
         one_band = images / bands
         second = second.holding(images + one_band + 3 * weights, is_sent * (weights + one_band))
@@ -93,14 +92,31 @@ class GramRoute(PrincipalRoute):
             size, work = eigenpair_workspace(n, k)
             training_rows, found = matrix * bool(self.job.folds), 8 * at_once * k * n
             solving = Need.on_client(training_rows + size, at_once * work / RATES[8])
+            on_each = matrix + table.resources.threads * solving.client
+            solving = solving.holding(worker=self._is_sent * on_each)
             inside = self._inside_need(self._sized_rows, at_once).without_workers()
             solving = solving.then(inside).holding(client=found).times(batches)
         else:
             inner = self._on_coordinates(self._sized_rows.images).need(at_once, batches)
-            solving = Need(seconds=n**3 / 6 / RATES[8]).then(inner.without_workers())
+            solving = Need(seconds=n**3 / 6 / RATES[8]).then(
+                inner if self._is_sent else inner.without_workers()
+            )
         centring = Need.on_client(matrix)
-        rest = centring.then(solving).then(with_regrouping(table, second)).holding(client=matrix)
-        return first.then(rest).holding(client=prepared)
+        rest = centring.then(solving).holding(client=matrix)
+        is_matrix_kept = bool(self.job.folds) or not self._is_principal
+        second = regrouped.of_all_bands(second).holding(client=matrix * is_matrix_kept)
+        return first.then(rest).then(second).holding(client=prepared)
+
+    @property
+    def _components_made(self) -> int:
+        """How many components the second pass turns into images."""
+        made = [self.job.dimensions(x) for x in self.job.subspaces if x.method in self.methods]
+        return sum(min(k, shown_components(self.view.width)) if self.job.folds else k for k in made)
+
+    @property
+    def _made_bytes(self) -> int:
+        """Of those, and of the class means of a fit."""
+        return 8 * self.view.width * (self._components_made + (not self.job.folds) * self.n_classes)
 
     def subspaces(self, table: Table, assignments: list[Assignment]) -> list[list[Found]]:
         table = table.over(self._points)
@@ -111,6 +127,8 @@ class GramRoute(PrincipalRoute):
         if self.job.folds or not isinstance(only := found[0][0], Subspace):
             return found
         codes = table.numbers()[0] if self.n_classes > 1 else None
+        self._gram = replace(self._gram, matrix=np.empty(0))
+        del table, self._points
         return [list(self.in_pixels([only], codes))]
 
     @property
@@ -176,8 +194,7 @@ class GramRoute(PrincipalRoute):
     def _points(self) -> Source:
         """The rows that stand for the images. Finding them is the first pass."""
         step = partial(_transposed_scatter, len(self.images), self.view.remainder)
-        sums = join_in_tree((band.reduce("gram", step) for band in self._bands), merge)
-        assert sums is not None
+        sums = reduce(operator.iadd, (band.reduce("gram", step) for band in self._bands))
         self.passes += len(self._bands)
         self._gram = Gram.of(sums.scatter(), self.view.standardizes)
         del sums
@@ -191,9 +208,18 @@ class GramRoute(PrincipalRoute):
     def _sized_rows(self) -> Table:
         return Table.of(Source(np.broadcast_to(0.0, (len(self.images),) * 2)))
 
+    @property
+    def _is_sent(self) -> bool:
+        return self.solves_on_workers and len(self.images) in SENT_ORDERS
+
     def _on_coordinates(self, points: Source) -> CovarianceRoute:
+        if self._is_sent:
+            lazy = da.from_array(points.flattened(), chunks=(256, -1), name=False)
+            points = Source(lazy, made_from=(points,))
         job, view = replace(self.job, table=Table.of(points)), View((), points.row_shape)
-        return CovarianceRoute(job, points, view, self.methods, n_pixels=self.view.width)
+        return CovarianceRoute(
+            job, points, view, self.methods, self._is_sent, n_pixels=self.view.width
+        )
 
     def _on_points(self, subspace: Subspace, axes: np.ndarray) -> Projection:
         mean = subspace.mean @ self._gram.matrix if self._is_principal else subspace.mean
@@ -201,8 +227,10 @@ class GramRoute(PrincipalRoute):
 
     def _principal(self, table: Table, searches: list[Search]) -> list[Found]:
         folds = table.numbers()[1] if self.job.folds else np.zeros(len(table))
-        solve = partial(_principal_weights, self._gram, folds)
-        return solve_each(lambda each: attempt(partial(solve, *each)), searches, len(table))
+        solve = partial(_attempt_search, self._gram, folds)
+        if self._is_sent:
+            return Tasks("solve", solve, searches).gather()
+        return solve_each(solve, searches, len(table))
 
     def _score_scatters(
         self, table: Table, principals: list[tuple[TrainingSet, Subspace]]
@@ -218,7 +246,7 @@ class GramRoute(PrincipalRoute):
             dtype = view.prepared_dtype(self.images.dtype)
             rows = table.map("steps", [view.prepared], (view.width,), dtype)
             table = replace(table, images=Source(rows))
-        return transposed_bands(table)
+        return Transposition(table, self._made_bytes).tables()
 
 
 def _transposed_scatter(n: int, view: View, blocks: Iterator[Block]) -> PixelSums | None:
@@ -233,6 +261,10 @@ def _transposed_scatter(n: int, view: View, blocks: Iterator[Block]) -> PixelSum
         sums = sums or (ByteSums if has_bytes else Scatter).empty(1, n)
         sums.add(rows, block.codes)
     return sums
+
+
+def _attempt_search(gram: Gram, folds: np.ndarray, search: Search) -> Found:
+    return attempt(partial(_principal_weights, gram, folds, *search))
 
 
 def _principal_weights(

@@ -28,7 +28,7 @@ from bigsubspace.core.statistics import Means, Scatter
 from bigsubspace.core.steps.view import Arithmetic, View
 from bigsubspace.core.subspaces.pca import check_enough, components_for
 from bigsubspace.core.subspaces.projection import Projection
-from bigsubspace.core.subspaces.protocol import Found, Subspace, required
+from bigsubspace.core.subspaces.protocol import Found, Subspace
 from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
 from bigsubspace.engine.data.partitions import Block
 from bigsubspace.engine.data.passes import TrainingSet, trains
@@ -42,12 +42,14 @@ FIRST_GUESS = 32
 # Below this tolerance, single-precision products are not worth starting with.
 FINEST_SINGLE = 1e-5
 USUAL_STEPS, MOST_STEPS = 6, 100
+# Vectors drop out as they converge, so a step multiplies about this share of a block.
+USUAL_SHARE = 0.65
 # Rounding to 16 bits turns an axis by about 2e-5, which is nothing beside a tolerance above this.
 FINEST_ROUNDED = 5e-4
 # Among fewer images, the rounding of their scores to 16 bits seldom averages out.
 FEWEST_ROUNDED = 10_000
 # Beside its basis and their products, a step holds so many blocks: vectors, errors and their like.
-STEP_BLOCKS = 10
+STEP_BLOCKS = 5
 
 T = TypeVar("T")
 # Work that yields each product which it needs, is sent its sums, and ends with a T.
@@ -84,18 +86,22 @@ class KrylovRoute(PrincipalRoute):
         guess = max(FIRST_GUESS, self.most_components) if len(counts) < len(sizes) else 0
         rows = block_size(max([guess, *counts]), p)
         block, basis_rows = 8 * rows * p, min(BASIS_BLOCKS * rows, p)
-        rate = RATES[self._arithmetic.precision.itemsize]
+        in_integers = self._arithmetic.is_exact and len(table) >= FEWEST_ROUNDED
+        rate = RATES[2 if in_integers else self._arithmetic.precision.itemsize]
         step = pass_need(
             table.for_partials(searches * block),
             partial=searches * block,
-            scratch=streaming_bytes(table, self.view, rows) + block,
-            seconds=len(table) * (searches * 2 * p * rows / rate + self.view.seconds),
+            scratch=streaming_bytes(table, self.view, rows) + block / 2,
+            seconds=len(table) * (searches * 2 * p * rows * USUAL_SHARE / rate + self.view.seconds),
             model=searches * block / 2,
         )
-        basis_and_products, projected = 2 * 8 * basis_rows * p, 8 * basis_rows**2
-        held = searches * (basis_and_products + projected + 4 * block)
+        basis_and_products, small_matrices = 2 * 8 * basis_rows * p, 2 * 8 * basis_rows**2
+        start_and_vectors = (1 + 2 * searches) * block
+        held = searches * (basis_and_products + small_matrices) + start_and_vectors
+        side_by_side = min(searches, table.resources.threads)
         algebra = Need.on_client(
-            STEP_BLOCKS * block + 3 * projected, searches * 4 * rows * basis_rows * p / RATES[8]
+            searches * block + side_by_side * (STEP_BLOCKS * block + 2 * small_matrices),
+            searches * 2 * rows * basis_rows * p * USUAL_SHARE / RATES[8],
         )
         iterating = step.then(algebra).holding(client=held).times(USUAL_STEPS)
         inside = self._inside_need(table, at_once).holding(client=searches * block)
@@ -108,7 +114,9 @@ class KrylovRoute(PrincipalRoute):
             self.class_means = np.empty((self.n_classes, self.view.width))
             for band in self._bands:
                 step = partial(_class_means, self.view, band, self.n_classes)
-                self.class_means[:, band] = table.reduce("means", step).means
+                self.class_means[:, band] = (
+                    table.for_partials(self._band_bytes).reduce("means", step).means
+                )
                 self.passes += 1
         return found
 
@@ -126,12 +134,16 @@ class KrylovRoute(PrincipalRoute):
         width = ceil(p / ceil(8 * self.n_classes * p / room))
         return [slice(start, min(start + width, p)) for start in range(0, p, width)]
 
+    @property
+    def _band_bytes(self) -> int:
+        return 8 * self.n_classes * self._bands[0].stop
+
     def _class_means_need(self) -> Need:
         if not self._bands:
             return Need()
-        table, band = self.sized_table, 8 * self.n_classes * self._bands[0].stop
+        table = self.sized_table.for_partials(self._band_bytes)
         scratch = streaming_bytes(table, self.view)
-        one = pass_need(table, partial=band, scratch=scratch, seconds=0)
+        one = pass_need(table, partial=self._band_bytes, scratch=scratch, seconds=0)
         return one.times(len(self._bands)).holding(client=8 * self.n_classes * self.view.width)
 
     def _principal(self, table: Table, searches: list[Search]) -> list[Found]:
@@ -165,8 +177,14 @@ class KrylovRoute(PrincipalRoute):
         while True:
             waiting = list(answers)
             outcomes = solve_each(lambda at: _advance(searches[at], answers.pop(at)), waiting, 0)
-            asked = {at: x for at, x in zip(waiting, outcomes, strict=True) if isinstance(x, Multiplier)}
-            found |= {at: x for at, x in zip(waiting, outcomes, strict=True) if not isinstance(x, Multiplier)}
+            asked = {
+                at: x for at, x in zip(waiting, outcomes, strict=True) if isinstance(x, Multiplier)
+            }
+            found |= {
+                at: x
+                for at, x in zip(waiting, outcomes, strict=True)
+                if not isinstance(x, Multiplier)
+            }
             if not asked:
                 return [found[at] for at in range(len(searches))]
             step = partial(_multiply, self.view, [(folds[at], each) for at, each in asked.items()])
@@ -187,7 +205,9 @@ class KrylovRoute(PrincipalRoute):
                 wanted.append((training.fold, partial(_byte_scores, rounded, each.mean)))
             else:
                 wanted.append((training.fold, Projection(each.mean, axes, self.view.remainder)))
-        return table.reduce("project", partial(_score_scatters, self.view, self.job.n_classes, wanted))
+        return table.reduce(
+            "project", partial(_score_scatters, self.view, self.job.n_classes, wanted)
+        )
 
     def _is_rounded(self, training: TrainingSet, axes: np.ndarray) -> bool:
         """Whether it pays to round these axes for the integer kernel."""
@@ -248,9 +268,7 @@ class _Search:
         found = Subspace(self.mean, fix_signs(vectors[:k]), variances, variance, min(rank, k))
         return replace(found, residuals=self.iteration.residuals[:k])
 
-    def _converge(
-        self, start: np.ndarray, k: int
-    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+    def _converge(self, start: np.ndarray, k: int) -> Steps[tuple[np.ndarray, np.ndarray]]:
         steps, answer = self.iteration.solve(start, k, self.dtype), None
         while True:
             try:
@@ -260,9 +278,7 @@ class _Search:
             answer = None  # It is large, and the pass is a long wait.
             answer = yield from self._multiply(axes, dtype)
 
-    def _multiply(
-        self, axes: np.ndarray, dtype: np.dtype
-    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+    def _multiply(self, axes: np.ndarray, dtype: np.dtype) -> Steps[tuple[np.ndarray, np.ndarray]]:
         may_round = dtype == np.float32 and not self.has_drifted
         in_integers = may_round and self.route._is_rounded(self.training, axes)
         multiplier = Multiplier(

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
+import dask.array as da
 import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.task_spec import DataNode, Task, TaskRef
-from distributed import Client, Future, KilledWorker, wait
+from distributed import Client, Future, KilledWorker, futures_of, wait
 from distributed.comm import CommClosedError
 
 from bigsubspace.engine.runtime.clusters import active_client
@@ -30,11 +32,30 @@ POLL_SECONDS = 0.5
 # Dask queues like tasks, and so spreads them, when there are more than this many for each thread.
 QUEUED_ABOVE = 2
 
+_intermediate: WeakSet[Future] = WeakSet()
+
+
+def persist_for_job(array: da.Array) -> da.Array:
+    """Have the workers make and hold an array, until a pass that reads it is interrupted.
+
+    A notebook keeps the traceback, and with it the array, so the workers would go on making it.
+    """
+    held = array.persist()
+    _intermediate.update(futures_of(held))
+    return held
+
 
 def run_graph(
-    name: str, graph: Mapping[Any, Any], wanted: Sequence[Any], counted: Sequence[Any]
+    name: str,
+    graph: Mapping[Any, Any],
+    wanted: Sequence[Any],
+    counted: Sequence[Any],
+    spread: bool = False,
 ) -> list[Any]:
-    """The values of the `wanted` keys. Progress is the share of `counted` keys that are done."""
+    """The values of the `wanted` keys. Progress is the share of `counted` keys that are done.
+
+    With `spread`, the wanted tasks are dealt round the workers, wherever their input lies.
+    """
     client = active_client()
     with progress(name, len(counted)) as advance:
         if client is None:
@@ -48,7 +69,12 @@ def run_graph(
                 return list((get_scheduler() or dask.threaded.get)(graph, list(wanted)))
         try:
             with thread_given_back(), client.as_current():
-                return _run_on_cluster(client, graph, wanted, counted, advance)
+                return _run_on_cluster(client, graph, wanted, counted, advance, spread)
+        except KeyboardInterrupt:
+            for value in graph.values():
+                if isinstance(value, Future) and value in _intermediate:
+                    value.release()
+            raise
         except KilledWorker as error:
             raise ClusterError(
                 f"Workers died {error.allowed_failures + 1} times in the same {name} task, most "
@@ -70,8 +96,9 @@ def _run_on_cluster(
     wanted: Sequence[Any],
     counted: Sequence[Any],
     advance: Advance,
+    spread: bool,
 ) -> list[Any]:
-    places = _spread(graph, counted, ready_workers(client))
+    places = _spread(graph, counted, ready_workers(client), wanted if spread else ())
     placement = requested_placement() or {"workers": places, "allow_other_workers": True}
     # A future would pin its partial result in memory, so progress watches empty tasks instead.
     names = [(f"progress-{id(graph):x}", str(key)) for key in counted if shows_progress()]
@@ -104,7 +131,10 @@ def _run_on_cluster(
 
 
 def _spread(
-    graph: Mapping[Any, Any], keys: Sequence[Any], workers: Mapping[str, WorkerInfo]
+    graph: Mapping[Any, Any],
+    keys: Sequence[Any],
+    workers: Mapping[str, WorkerInfo],
+    dealt: Sequence[Any],
 ) -> Callable[[Any], list[str]]:
     """A preferred worker for each task, where there are too few tasks for Dask to queue.
 
@@ -113,6 +143,8 @@ def _spread(
     """
     slots = [address for address, worker in workers.items() for _ in range(worker["nthreads"])]
     places = defaultdict(list)
+    for at, key in enumerate(dealt):
+        places[key].append(slots[at * len(slots) // len(dealt)])
     if len(keys) <= QUEUED_ABOVE * len(slots):
         for at, key in enumerate(keys):
             inputs = [graph.get(each) for each in getattr(graph[key], "dependencies", ())]

@@ -22,6 +22,7 @@ from bigsubspace.engine.runtime.schedulers import run_graph
 from bigsubspace.engine.runtime.threads import task_settings
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def merge(left: Any, right: Any, add: Callable[[Any, Any], Any] = operator.add) -> Any:
@@ -83,12 +84,7 @@ class Tasks:
 
     def reduce(self) -> Any:
         """The `merge` of all results, in an order that does not depend on the scheduler."""
-        if self._kept is None:
-            return self._reduce()
-        checkpoint, folder = self._kept
-        total = checkpoint.remember(f"{folder}.total", self._reduce)
-        checkpoint.forget(folder)
-        return total
+        return self._remembered_whole(self._reduce)
 
     def as_graph(self) -> tuple[dict[Any, Any], list[Any]]:
         """A graph, and the keys ``(name, index)`` of the results in it."""
@@ -105,9 +101,39 @@ class Tasks:
             graph[key] = Task(key, _apply, TaskRef(shared), DataNode(None, item), *blocks)
         return graph, keys
 
+    def reduce_then(
+        self, name: str, function: Callable[[Any, T], R], items: Sequence[T]
+    ) -> list[R]:
+        """``function(total, item)`` for each item, as tasks. The total stays on the cluster."""
+
+        def run() -> list[R]:
+            graph, keys, root = self._tree()
+            wanted = [(f"{name}-{keys[0][0]}", index) for index in range(len(items))]
+            for key, item in zip(wanted, items, strict=True):
+                graph[key] = Task(
+                    key, _apply, DataNode(None, function), TaskRef(root), DataNode(None, item)
+                )
+            return run_graph(self.name, graph, wanted, keys, spread=True)
+
+        return self._remembered_whole(run, name, function, items)
+
+    def _remembered_whole(self, run: Callable[[], T], *settings: object) -> T:
+        """Under a checkpoint, the outcome is kept in place of the items' results."""
+        if self._kept is None:
+            return run()
+        checkpoint, folder = self._kept
+        outcome = checkpoint.remember(f"{job_key(self.name, folder, *settings)}.total", run)
+        checkpoint.forget(folder)
+        return outcome
+
     def _reduce(self) -> Any:
         if self.local:  # No task is ever run again here, so a partial result may be added to.
             return join_in_tree(self._run_here(), partial(merge, add=operator.iadd))
+        graph, keys, root = self._tree()
+        return run_graph(self.name, graph, [root], keys)[0]
+
+    def _tree(self) -> tuple[dict[Any, Any], list[Any], Any]:
+        """The graph with its merges, the keys of the items' results, and the key of their total."""
         graph, keys = self.as_graph()
 
         def join(left: Any, right: Any) -> Any:
@@ -115,8 +141,7 @@ class Tasks:
             graph[key] = Task(key, _merge_in_task, TaskRef(left), TaskRef(right))
             return key
 
-        root = join_in_tree(keys, join)
-        return run_graph(self.name, graph, [root], keys)[0]
+        return graph, keys, join_in_tree(keys, join)
 
     def _run_here(self) -> Iterator[Any]:
         if len(self.items) == 1:
