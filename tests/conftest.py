@@ -95,8 +95,8 @@ def in_integers(monkeypatch):
         kernel(total, weights, units, rows)
 
     monkeypatch.setattr(weighted_kernel, "_kernel", watched)
-    monkeypatch.setattr("bigsubspace.engine.routes.krylov.KERNEL_COST", 0)
-    monkeypatch.setattr("bigsubspace.engine.routes.krylov.FEWEST_ROUNDED", 0)
+    monkeypatch.setattr("bigsubspace.core.subspaces.krylov_search.KERNEL_COST", 0)
+    monkeypatch.setattr("bigsubspace.core.subspaces.krylov_search.FEWEST_ROUNDED", 0)
     return seen
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from math import ceil
 
 from dask.utils import format_bytes, format_time
@@ -115,42 +114,45 @@ def _route_name(trainer: Trainer) -> str:
 
 
 def _best_option(job: Job, cost: Cost) -> _Option:
-    """The first that fits, in order of preference; or else the one that comes nearest."""
-    tried = []
-    for route in _routes_by_preference(job, cost):
+    """The best that fits; or else the one that comes nearest."""
+    is_small = min(len(job.table), max((x.width for x in job.views), default=0)) <= 8 * SMALL_ORDER
+    fitting, tried = [], []
+    for route in _routes_by_preference(job):
         for trainer in _trainers(job, route):
             tried.append(_Option.of(trainer, cost))
             if tried[-1].load() <= 1:
-                return tried[-1]
-    return min(tried, key=_Option.load)
+                fitting.append(tried[-1])
+                break
+        if fitting and is_small:
+            break
+    return min(fitting, key=_weighted_seconds) if fitting else min(tried, key=_Option.load)
 
 
-def _routes_by_preference(job: Job, cost: Cost) -> list[type[Route] | None]:
+def _routes_by_preference(job: Job) -> list[type[Route] | None]:
     if not job.subspaces:
         return [None]
     n, p = len(job.table), max(view.width for view in job.views)
     exact = ["covariance", "gram"] if p <= max(n, SMALL_ORDER) else ["gram", "covariance"]
     names = [*exact, "krylov"] if min(n, p) > SMALL_ORDER else exact
-    first = [
-        next(_trainers(job, ROUTES[x])) for x in (names if job.solver == "auto" else [job.solver])
-    ]
-    obstacles = [[why for x in each.routes.values() if (why := x.obstacle())] for each in first]
-    able = [trainer for trainer, found in zip(first, obstacles, strict=True) if not found]
-    if not able:
-        raise InputError(obstacles[0][0])
-    if min(n, p) > 8 * SMALL_ORDER:
-        able.sort(key=partial(_weighted_seconds, cost))
-    return [trainer.route for trainer in able]
+    obstacles = {
+        ROUTES[name]: [
+            why for x in Trainer(job, ROUTES[name]).routes.values() if (why := x.obstacle())
+        ]
+        for name in (names if job.solver == "auto" else [job.solver])
+    }
+    if all(obstacles.values()):
+        raise InputError(next(iter(obstacles.values()))[0])
+    return [route for route, found in obstacles.items() if not found]
 
 
-def _weighted_seconds(cost: Cost, trainer: Trainer) -> float:
-    assert trainer.route is not None
-    if trainer.route.is_exact:
-        return cost(trainer).seconds
-    sizes = [x.method.principal_size(trainer.job.shape(x.view)) for x in trainer.job.subspaces]
+def _weighted_seconds(option: _Option) -> float:
+    route, job = option.trainer.route, option.trainer.job
+    if route is None or route.is_exact:
+        return option.need.seconds
+    sizes = [each.method.principal_size(job.shape(each.view)) for each in job.subspaces]
     # How many components a share of the variance takes is not known, and so neither is the time.
     is_known = all(isinstance(size, int) for size in sizes)
-    return INEXACT_MARGIN * cost(trainer).seconds if is_known else float("inf")
+    return INEXACT_MARGIN * option.need.seconds if is_known else float("inf")
 
 
 def _trainers(job: Job, route: type[Route] | None) -> Iterator[Trainer]:

@@ -161,7 +161,7 @@ def test_folds_in_integers_match_the_exact_route(in_integers):
 
 
 def test_a_worker_without_the_kernel_multiplies_the_same_rounded_axes(monkeypatch):
-    monkeypatch.setattr("bigsubspace.engine.routes.krylov.KERNEL_COST", 0)
+    monkeypatch.setattr("bigsubspace.core.subspaces.krylov_search.KERNEL_COST", 0)
     monkeypatch.setattr("bigsubspace.core.linalg.krylov_product.weighted_kernel", lambda work: None)
     images = awkward_bytes("plain")
     pca = bs.PCA(25, solver="krylov").fit(images)
@@ -178,7 +178,7 @@ def test_krylov_is_seeded():
 
 
 def test_failure_to_converge_is_an_error(monkeypatch):
-    monkeypatch.setattr("bigsubspace.engine.routes.krylov.MOST_STEPS", 2)
+    monkeypatch.setattr("bigsubspace.core.subspaces.krylov_search.MOST_STEPS", 2)
     noise = np.random.default_rng(0).standard_normal((400, 400))
     with pytest.raises(ConvergenceError, match=r"After 2 passes the largest residual is 0\.\d+"):
         bs.PCA(5, solver="krylov").fit(noise)

@@ -94,6 +94,13 @@ class LDAMethod(SubspaceMethod):
         return "LDA is exact."
 
     def workspace(self, order: int, n_classes: int) -> tuple[float, float]:
+        size = min(self.pca_components or DEFAULT_PCA_COMPONENTS, order)
+        if size < order and (self.pca_components or not self.is_exact_by_default):
+            outer, inner = (
+                PCAMethod(size).workspace(order, n_classes),
+                self.workspace(size, n_classes),
+            )
+            return outer[0] + inner[0], outer[1] + inner[1] + size * order**2
         rank = min(order, n_classes)
         # Sb's rows, their whitened form, and the copy, factors and work array of its SVD.
         between = 8 * (5 * n_classes * order + 4 * rank**2)

@@ -23,7 +23,7 @@ BLOCK_VALUES = 2**22
 # From this size, moving and merging partial results can cost more than making them.
 HEAVY_PARTIAL_BYTES = 2**26
 # The share of a worker's memory that they may fill.
-RESULTS_SHARE = 0.55
+RESULTS_SHARE = 0.45
 
 
 def cut(source: Source, resources: Resources, output_bytes: int = 0) -> np.ndarray:

@@ -18,7 +18,7 @@ from bigsubspace.core.pixels import reciprocal
 from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.pca import PCAMethod
-from bigsubspace.core.subspaces.projection import Projection, Projections
+from bigsubspace.core.subspaces.projection import Projection
 from bigsubspace.core.subspaces.protocol import Found, Subspace, attempt
 from bigsubspace.engine.costs import RATES, Need, byte_rate, pass_need
 from bigsubspace.engine.data.partitions import (
@@ -30,7 +30,7 @@ from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.data.transpose import Transposition
 from bigsubspace.engine.routes.covariance import PACKED_BYTES, CovarianceRoute
-from bigsubspace.engine.routes.principal import PrincipalRoute, Search, score_scatters
+from bigsubspace.engine.routes.principal import PrincipalRoute, Scorer, Search, score_scatters
 from bigsubspace.engine.routes.protocol import Assignment, shown_components, solve_each
 from bigsubspace.engine.runtime.tasks import Tasks
 
@@ -235,9 +235,11 @@ class GramRoute(PrincipalRoute):
     def _score_scatters(
         self, table: Table, principals: list[tuple[TrainingSet, Subspace]]
     ) -> list[Scatter]:
-        maps = [self._on_points(each, each.components[: each.rank]) for _, each in principals]
-        sets = [training for training, _ in principals]
-        return score_scatters(table, Projections.of(maps), sets, self.job.n_classes)
+        wanted: list[tuple[int | None, Scorer]] = [
+            (training.fold, self._on_points(each, each.components[: each.rank]))
+            for training, each in principals
+        ]
+        return score_scatters(table, View(), wanted, self.job.n_classes)
 
     @cached_property
     def _bands(self) -> list[Table]:

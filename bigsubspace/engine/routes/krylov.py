@@ -1,20 +1,16 @@
 """The Krylov route: principal components by iteration, with one pass for each step."""
 
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from math import ceil
-from typing import TypeVar
 
 import numpy as np
 
-from bigsubspace.core.kernels.products import KERNEL_COST, Rounded, weighted_kernel
-from bigsubspace.core.linalg.eigen import finite_trace, fix_signs
+from bigsubspace.core.kernels.products import BYTE_CENTRE, KERNEL_COST, Rounded, weighted_kernel
 from bigsubspace.core.linalg.krylov import (
     BASIS_BLOCKS,
-    Iteration,
     block_size,
-    complement,
     completed_against,
 )
 from bigsubspace.core.linalg.krylov_product import (
@@ -23,37 +19,25 @@ from bigsubspace.core.linalg.krylov_product import (
     ProductSums,
     sketch,
 )
-from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Means, Scatter
 from bigsubspace.core.steps.view import Arithmetic, View
-from bigsubspace.core.subspaces.pca import check_enough, components_for
+from bigsubspace.core.subspaces.krylov_search import FIRST_GUESS, KrylovSearch, pays_to_round
 from bigsubspace.core.subspaces.projection import Projection
 from bigsubspace.core.subspaces.protocol import Found, Subspace
 from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
 from bigsubspace.engine.data.partitions import Block
 from bigsubspace.engine.data.passes import TrainingSet, trains
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.engine.routes.principal import PrincipalRoute, Search
+from bigsubspace.engine.routes.principal import PrincipalRoute, Scorer, Search, score_scatters
 from bigsubspace.engine.routes.protocol import Assignment, solve_each
-from bigsubspace.errors import ResourceError, TooFewImagesError
 
-# A fraction of the variance is first sought among this many components, then twice as many.
-FIRST_GUESS = 32
-# Below this tolerance, single-precision products are not worth starting with.
-FINEST_SINGLE = 1e-5
-USUAL_STEPS, MOST_STEPS = 6, 100
+USUAL_STEPS = 6
 # Vectors drop out as they converge, so a step multiplies about this share of a block.
 USUAL_SHARE = 0.65
 # Rounding to 16 bits turns an axis by about 2e-5, which is nothing beside a tolerance above this.
 FINEST_ROUNDED = 5e-4
-# Among fewer images, the rounding of their scores to 16 bits seldom averages out.
-FEWEST_ROUNDED = 10_000
 # Beside its basis and their products, a step holds so many blocks: vectors, errors and their like.
 STEP_BLOCKS = 5
-
-T = TypeVar("T")
-# Work that yields each product which it needs, is sent its sums, and ends with a T.
-Steps = Generator[Multiplier, ProductSums, T]
 
 
 class KrylovRoute(PrincipalRoute):
@@ -86,7 +70,7 @@ class KrylovRoute(PrincipalRoute):
         guess = max(FIRST_GUESS, self.most_components) if len(counts) < len(sizes) else 0
         rows = block_size(max([guess, *counts]), p)
         block, basis_rows = 8 * rows * p, min(BASIS_BLOCKS * rows, p)
-        in_integers = self._arithmetic.is_exact and len(table) >= FEWEST_ROUNDED
+        in_integers = pays_to_round(self._arithmetic, len(table), np.broadcast_to(0, (rows, p)))
         rate = RATES[2 if in_integers else self._arithmetic.precision.itemsize]
         step = pass_need(
             table.for_partials(searches * block),
@@ -147,14 +131,31 @@ class KrylovRoute(PrincipalRoute):
         return one.times(len(self._bands)).holding(client=8 * self.n_classes * self.view.width)
 
     def _principal(self, table: Table, searches: list[Search]) -> list[Found]:
-        arithmetic = self._arithmetic
-        dtype = arithmetic.precision if self.job.tol >= FINEST_SINGLE else np.dtype(float)
-        states = [_Search(self, training, wanted, dtype) for training, wanted in searches]
-        rows = [block_size(each.k, self.view.width) for each in states]
+        stored, tol, room = self.images.dtype, self.job.tol, self.most_components
+        running = {
+            at: KrylovSearch(self.view, stored, training.n, wanted, tol, room)
+            for at, (training, wanted) in enumerate(searches)
+        }
+        rows = [each.block_rows for each in running.values()]
         table = table.for_partials(8 * self.view.width * sum(rows))
-        mean, start = self._start(table, max(rows), dtype)
-        running = [each.run(mean, start[:count]) for each, count in zip(states, rows, strict=True)]
-        return self._in_step(table, [each.training.fold for each in states], running)
+        for each in running.values():
+            each.begin(*self._start(table, max(rows), each.dtype))
+        sums: dict[int, ProductSums] = {}
+        found: dict[int, Found] = {}
+        while True:
+            waiting, asked = list(running), {}
+            outcomes = solve_each(lambda at: running[at].advance(sums.pop(at, None)), waiting, 0)
+            for at, outcome in zip(waiting, outcomes, strict=True):
+                if isinstance(outcome, Multiplier):
+                    asked[at] = searches[at][0].fold, outcome
+                else:
+                    found[at] = outcome
+                    del running[at]
+            if not asked:
+                return [found[at] for at in range(len(searches))]
+            step = partial(_multiply, self.view, list(asked.values()))
+            sums.update(zip(asked, table.reduce("krylov", step), strict=True))
+            self.passes += 1
 
     def _start(self, table: Table, count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """A rough mean and so many rough axes, of all the images.
@@ -168,51 +169,21 @@ class KrylovRoute(PrincipalRoute):
             self._started = found.total / found.n, directions
         return self._started
 
-    def _in_step(
-        self, table: Table, folds: list[int | None], searches: list["Steps[Subspace]"]
-    ) -> list[Found]:
-        """Run the searches to their ends, with one pass for the next product of them all."""
-        found: dict[int, Found] = {}
-        answers: dict[int, ProductSums | None] = dict.fromkeys(range(len(searches)))
-        while True:
-            waiting = list(answers)
-            outcomes = solve_each(lambda at: _advance(searches[at], answers.pop(at)), waiting, 0)
-            asked = {
-                at: x for at, x in zip(waiting, outcomes, strict=True) if isinstance(x, Multiplier)
-            }
-            found |= {
-                at: x
-                for at, x in zip(waiting, outcomes, strict=True)
-                if not isinstance(x, Multiplier)
-            }
-            if not asked:
-                return [found[at] for at in range(len(searches))]
-            step = partial(_multiply, self.view, [(folds[at], each) for at, each in asked.items()])
-            answers.update(zip(asked, table.reduce("krylov", step), strict=True))
-            self.passes += 1
-
     def _score_scatters(
         self, table: Table, principals: list[tuple[TrainingSet, Subspace]]
     ) -> list[Scatter]:
         self.passes += 1
-        wanted = []
-        for training, each in principals:
-            axes = each.components[: each.rank]
-            if self._is_rounded(training, axes) and self.job.tol >= FINEST_ROUNDED:
-                # They move by far less than `tol`, and the kernel's scores on them are exact.
-                rounded = Rounded.of(axes)
-                axes[...] = rounded.values
-                wanted.append((training.fold, partial(_byte_scores, rounded, each.mean)))
-            else:
-                wanted.append((training.fold, Projection(each.mean, axes, self.view.remainder)))
-        return table.reduce(
-            "project", partial(_score_scatters, self.view, self.job.n_classes, wanted)
-        )
+        wanted = [(training.fold, self._scorer(training, each)) for training, each in principals]
+        return score_scatters(table, self.view, wanted, self.job.n_classes)
 
-    def _is_rounded(self, training: TrainingSet, axes: np.ndarray) -> bool:
-        """Whether it pays to round these axes for the integer kernel."""
-        is_large = training.n >= FEWEST_ROUNDED and 8 * training.n * axes.size >= KERNEL_COST
-        return is_large and self._arithmetic.is_exact
+    def _scorer(self, training: TrainingSet, principal: Subspace) -> Scorer:
+        axes = principal.components[: principal.rank]
+        if self.job.tol < FINEST_ROUNDED or not pays_to_round(self._arithmetic, training.n, axes):
+            return Projection(principal.mean, axes, self.view.remainder)
+        # The rounded axes take the place of those found, and the kernel's scores on them are exact.
+        rounded = Rounded.of(axes)
+        axes[...] = rounded.values
+        return partial(_byte_scores, rounded, axes @ (BYTE_CENTRE - principal.mean))
 
 
 @dataclass(frozen=True)
@@ -229,84 +200,6 @@ class _Sketch:
         )
 
 
-class _Search:
-    """One training set's iteration. It yields each product that it needs, and is sent its sums."""
-
-    def __init__(
-        self, route: KrylovRoute, training: TrainingSet, wanted: int | float, dtype: np.dtype
-    ) -> None:
-        self.route, self.training, self.wanted, self.dtype = route, training, wanted, dtype
-        self.most = min(training.n, route.view.width)
-        self.k = min(wanted if isinstance(wanted, int) else FIRST_GUESS, self.most)
-        self.iteration = Iteration(route.job.tol, MOST_STEPS)
-        self.trace: float | None = None
-        self.has_drifted = False
-
-    def run(self, mean: np.ndarray, start: np.ndarray) -> Steps[Subspace]:
-        n, k, wanted, room = self.training.n, self.k, self.wanted, self.route.most_components
-        check_enough(n)
-        self.mean = mean
-        while True:
-            values, vectors = yield from self._converge(start, k)
-            assert self.trace is not None
-            rank = min(int(np.count_nonzero(values)), n - 1)
-            if isinstance(wanted, int):
-                break
-            needed = components_for(wanted, values, self.trace)
-            if needed <= k or rank < k or k == self.most:
-                k = max(min(needed, rank), 1)
-                break
-            if k >= room:
-                raise ResourceError(
-                    f"{k:,} components hold {values.sum() / self.trace:.1%} of the variance, and "
-                    f"there is no memory for more. Ask for less than {wanted:.1%}, or add memory."
-                )
-            k = min(2 * k, self.most, room)
-            spare = complement(vectors, block_size(k, len(self.mean)) - len(vectors))
-            start = np.concatenate([vectors, spare])
-        variances, variance = values[:k] / (n - 1), self.trace / (n - 1)
-        found = Subspace(self.mean, fix_signs(vectors[:k]), variances, variance, min(rank, k))
-        return replace(found, residuals=self.iteration.residuals[:k])
-
-    def _converge(self, start: np.ndarray, k: int) -> Steps[tuple[np.ndarray, np.ndarray]]:
-        steps, answer = self.iteration.solve(start, k, self.dtype), None
-        while True:
-            try:
-                axes, dtype = steps.send(answer)  # type: ignore[arg-type]
-            except StopIteration as stop:
-                return stop.value
-            answer = None  # It is large, and the pass is a long wait.
-            answer = yield from self._multiply(axes, dtype)
-
-    def _multiply(self, axes: np.ndarray, dtype: np.dtype) -> Steps[tuple[np.ndarray, np.ndarray]]:
-        may_round = dtype == np.float32 and not self.has_drifted
-        in_integers = may_round and self.route._is_rounded(self.training, axes)
-        multiplier = Multiplier(
-            Rounded.of(axes) if in_integers else axes.astype(dtype),
-            self.mean.astype(dtype),
-            self.route.view.standardizes,
-            wants_squares=self.trace is None,
-        )
-        sums = yield multiplier
-        if sums.has_drifted:
-            self.has_drifted = True
-            return (yield from self._multiply(axes, dtype))
-        self.mean, trace, axes, products = multiplier.centre(sums)
-        if self.trace is None:
-            self.trace = finite_trace(np.array([[trace]]))
-        return axes, products
-
-
-def _advance(search: Steps[Subspace], sums: ProductSums | None) -> Multiplier | Found:
-    """The next product that a search needs, or its end."""
-    try:
-        return search.send(sums)  # type: ignore[arg-type]
-    except StopIteration as stop:
-        return stop.value
-    except TooFewImagesError as error:
-        return Limit(0, str(error))
-
-
 def _sketch(view: View, dtype: np.dtype, seed: int, count: int, blocks: Iterator[Block]) -> _Sketch:
     """From the first block of a partition. The rest is not read."""
     block = next(blocks)
@@ -314,29 +207,13 @@ def _sketch(view: View, dtype: np.dtype, seed: int, count: int, blocks: Iterator
     return _Sketch(len(block.pixels), len(block.pixels) * mean, directions)
 
 
-def _byte_scores(axes: Rounded, mean: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+def _byte_scores(axes: Rounded, of_grey: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The scores on rounded axes, given those of the image that the kernel takes for zero."""
     if not (kernel := weighted_kernel(KERNEL_COST)):
-        return Projection(mean, axes.values)(pixels)
-    scores = np.zeros((len(axes.units), len(pixels)))
+        return np.subtract(pixels, BYTE_CENTRE, dtype=float) @ axes.values.T + of_grey
+    scores = np.repeat(of_grey[:, None], len(pixels), axis=1)
     axes.add_product(kernel, scores, pixels.T)
-    return scores.T  # They lack a constant, which no scatter or discriminant can see.
-
-
-def _score_scatters(
-    view: View,
-    n_classes: int,
-    wanted: list[tuple[int | None, Callable[[np.ndarray], np.ndarray]]],
-    blocks: Iterator[Block],
-) -> list[Scatter | None]:
-    scatters: list = [None] * len(wanted)
-    for block in blocks:
-        prepared = view.prepared(block.pixels)
-        for at, (fold, project) in enumerate(wanted):
-            if len(codes := block.codes[rows := trains(block.folds, fold)]):
-                scores = np.ascontiguousarray(project(prepared[rows]))
-                scatters[at] = scatters[at] or Scatter.empty(n_classes, scores.shape[1])
-                scatters[at].add(scores, codes)
-    return scatters
+    return scores.T
 
 
 def _multiply(

@@ -1,19 +1,25 @@
 """What the Gram and Krylov routes share: solving each method inside its principal components."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from functools import partial
+
+import numpy as np
 
 from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Scatter
-from bigsubspace.core.subspaces.projection import Projections
+from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.protocol import Found, Subspace, SubspaceMethod, attempt
 from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
-from bigsubspace.engine.data.passes import Statistic, TrainingSet, feature_statistics
+from bigsubspace.engine.data.partitions import Block
+from bigsubspace.engine.data.passes import TrainingSet, trains
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.routes.protocol import Assignment, Route, solve_each
 
 # The principal components of a training set: so many, or this fraction of the variance.
 Search = tuple[TrainingSet, int | float]
+# From rows that a view has prepared, to their scores.
+Scorer = Callable[[np.ndarray], np.ndarray]
 
 
 class PrincipalRoute(Route):
@@ -77,7 +83,7 @@ class PrincipalRoute(Route):
         gathering = pass_need(
             table,
             partial=scatters,
-            scratch=streaming_bytes(table, scores=scores) + 3 * scatters / at_once,
+            scratch=streaming_bytes(table, scores=max(sizes)) + 3 * scatters / at_once,
             seconds=len(table) * width * scores / RATES[8],
             model=axes,
         )
@@ -88,15 +94,21 @@ class PrincipalRoute(Route):
 
 
 def score_scatters(
-    table: Table, projections: Projections, sets: list[TrainingSet], n_classes: int
+    table: Table, view: View, wanted: list[tuple[int | None, Scorer]], n_classes: int
 ) -> list[Scatter]:
-    """The scatter of each projection's scores in its training set, from one pass."""
-    wanted = [
-        Statistic(
-            partial(Scatter.empty, n_classes, own.stop - own.start),
-            training.fold,
-            range(own.start, own.stop),
-        )
-        for training, own in zip(sets, projections.columns, strict=True)
-    ]
-    return feature_statistics(table, projections, wanted)
+    """For each fold and scorer, the scatter of the scores of the rows that train that fold."""
+    return table.reduce("project", partial(_score_scatters, view, wanted, n_classes))
+
+
+def _score_scatters(
+    view: View, wanted: list[tuple[int | None, Scorer]], n_classes: int, blocks: Iterator[Block]
+) -> list[Scatter]:
+    scatters: list = [None] * len(wanted)
+    for block in blocks:
+        prepared = view.prepared(block.pixels)
+        for at, (fold, scorer) in enumerate(wanted):
+            if len(codes := block.codes[rows := trains(block.folds, fold)]):
+                scores = np.ascontiguousarray(scorer(prepared[rows]))
+                scatters[at] = scatters[at] or Scatter.empty(n_classes, scores.shape[1])
+                scatters[at].add(scores, codes)
+    return scatters

@@ -1,0 +1,120 @@
+"""One training set's principal components by Krylov iteration, a product at a time."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from bigsubspace.core.kernels.products import KERNEL_COST, Rounded
+from bigsubspace.core.linalg.eigen import finite_trace, fix_signs
+from bigsubspace.core.linalg.krylov import Iteration, block_size, complement
+from bigsubspace.core.linalg.krylov_product import Multiplier, ProductSums
+from bigsubspace.core.rules.protocol import Limit
+from bigsubspace.core.steps.view import Arithmetic, View
+from bigsubspace.core.subspaces.pca import check_enough, components_for
+from bigsubspace.core.subspaces.protocol import Found, Subspace
+from bigsubspace.errors import ResourceError, TooFewImagesError
+
+# A fraction of the variance is first sought among this many components, then twice as many.
+FIRST_GUESS = 32
+# Below this tolerance, single-precision products are not worth starting with.
+FINEST_SINGLE = 1e-5
+MOST_STEPS = 100
+# Among fewer images, the rounding of their scores to 16 bits seldom averages out.
+FEWEST_ROUNDED = 10_000
+
+T = TypeVar("T")
+# Work that yields each product which it needs, is sent its sums, and ends with a T.
+Steps = Generator[Multiplier, ProductSums, T]
+
+
+def pays_to_round(arithmetic: Arithmetic, n: int, axes: np.ndarray) -> bool:
+    """Whether to round axes for the integer kernel, where they are to multiply n rows."""
+    return arithmetic.is_exact and n >= FEWEST_ROUNDED and 8 * n * axes.size >= KERNEL_COST
+
+
+class KrylovSearch:
+    """Seeks so many components of n images, or a share of their variance in at most `room`.
+
+    It reads no image. Call `begin`, then `advance` with the sums of each product that it asks for.
+    """
+
+    def __init__(
+        self, view: View, stored: np.dtype, n: int, wanted: int | float, tol: float, room: int
+    ) -> None:
+        self.view, self.n, self.wanted, self.room = view, n, wanted, room
+        self.arithmetic, self.most = view.arithmetic(stored), min(n, view.width)
+        self.dtype = self.arithmetic.precision if tol >= FINEST_SINGLE else np.dtype(float)
+        self.k = min(wanted if isinstance(wanted, int) else FIRST_GUESS, self.most)
+        self.block_rows = block_size(self.k, view.width)
+        self.iteration = Iteration(tol, MOST_STEPS)
+        self.trace: float | None = None
+        self.has_drifted = False
+
+    def begin(self, mean: np.ndarray, directions: np.ndarray) -> None:
+        """Start from a rough mean, and at least `block_rows` orthonormal directions."""
+        self._steps = self._run(mean, directions[: self.block_rows])
+
+    def advance(self, sums: ProductSums | None) -> Multiplier | Found:
+        """The next product that is needed, or the answer. The first call has no sums."""
+        try:
+            return self._steps.send(sums) if sums else next(self._steps)
+        except StopIteration as stop:
+            return stop.value
+        except TooFewImagesError as error:
+            return Limit(0, str(error))
+
+    def _run(self, mean: np.ndarray, start: np.ndarray) -> Steps[Subspace]:
+        n, k, wanted, room = self.n, self.k, self.wanted, self.room
+        check_enough(n)
+        self.mean = mean
+        while True:
+            values, vectors = yield from self._converge(start, k)
+            assert self.trace is not None
+            rank = min(int(np.count_nonzero(values)), n - 1)
+            if isinstance(wanted, int):
+                break
+            needed = components_for(wanted, values, self.trace)
+            if needed <= k or rank < k or k == self.most:
+                k = max(min(needed, rank), 1)
+                break
+            if k >= room:
+                raise ResourceError(
+                    f"{k:,} components hold {values.sum() / self.trace:.1%} of the variance, and "
+                    f"there is no memory for more. Ask for less than {wanted:.1%}, or add memory."
+                )
+            k = min(2 * k, self.most, room)
+            spare = complement(vectors, block_size(k, len(self.mean)) - len(vectors))
+            start = np.concatenate([vectors, spare])
+        variances, variance = values[:k] / (n - 1), self.trace / (n - 1)
+        found = Subspace(self.mean, fix_signs(vectors[:k]), variances, variance, min(rank, k))
+        return replace(found, residuals=self.iteration.residuals[:k])
+
+    def _converge(self, start: np.ndarray, k: int) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        steps, answer = self.iteration.solve(start, k, self.dtype), None
+        while True:
+            try:
+                axes, dtype = steps.send(answer)  # type: ignore[arg-type]
+            except StopIteration as stop:
+                return stop.value
+            answer = None  # It is large, and the pass is a long wait.
+            answer = yield from self._multiply(axes, dtype)
+
+    def _multiply(self, axes: np.ndarray, dtype: np.dtype) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        may_round = dtype == np.float32 and not self.has_drifted
+        in_integers = may_round and pays_to_round(self.arithmetic, self.n, axes)
+        multiplier = Multiplier(
+            Rounded.of(axes) if in_integers else axes.astype(dtype),
+            self.mean.astype(dtype),
+            self.view.standardizes,
+            wants_squares=self.trace is None,
+        )
+        sums = yield multiplier
+        if sums.has_drifted:
+            self.has_drifted = True
+            return (yield from self._multiply(axes, dtype))
+        self.mean, trace, axes, products = multiplier.centre(sums)
+        if self.trace is None:
+            self.trace = finite_trace(np.array([[trace]]))
+        return axes, products
