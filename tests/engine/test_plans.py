@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import dask
-import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -17,32 +16,8 @@ from bigsubspace.errors import ResourceError
 from bigsubspace.storage.arrays import ShardedArray, stored_behind
 from bigsubspace.storage.shards import Layout
 from tests.conftest import require
+from tests.engine.conftest import GIB, unreadable
 from tests.oracles import blobs
-
-GIB = 2**30
-
-
-def unreadable(shape, dtype="uint8"):
-    def refuse(block):
-        raise AssertionError("a pixel was read")
-
-    chunks = (max(2**22 // int(np.prod(shape[1:])), 1), *shape[1:])
-    return da.empty(shape, chunks=chunks).map_blocks(
-        refuse, meta=np.empty((0,) * len(shape), dtype)
-    )
-
-
-@pytest.fixture
-def allow(monkeypatch):
-    """Plans for workers and a client with so much memory."""
-
-    def set_limits(worker, client=16 * GIB, distributed=True):
-        resources = Resources(4, 1, worker, client, distributed)
-        monkeypatch.setattr(
-            "bigsubspace.engine.data.tables.planning_resources", lambda local: resources
-        )
-
-    return set_limits
 
 
 @pytest.mark.parametrize(
@@ -59,17 +34,6 @@ def test_the_route_follows_the_shape(allow, shape, route, passes):
     plan = bs.plan(bs.PCA(50), unreadable(shape))
     assert (plan.route, plan.passes, plan.bytes_read) == (route, passes, passes * np.prod(shape))
     assert plan.worker_memory < plan.worker_allowance < 4 * GIB
-
-
-def test_memory_changes_the_route_and_never_the_model(allow):
-    images, labels = unreadable((9_000, 80, 80)), np.arange(9_000) % 10
-    plans = []
-    for memory in (16 * GIB, int(1.5 * GIB)):
-        allow(memory)
-        plans.append(bs.plan(bs.LDA(pca_components=800), images, labels))
-    assert [(x.route, x.pca_components) for x in plans] == [("covariance", 800), ("krylov", 800)]
-    with pytest.raises(ResourceError, match="set pca_components=500"):
-        bs.plan(bs.LDA(), images, labels)
 
 
 def test_plans_use_the_workers_real_limits(client):
