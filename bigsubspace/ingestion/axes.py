@@ -4,6 +4,7 @@ Every source with axes comes here: Zarr, HDF5, NumPy, MATLAB, MRC and TIFF.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from bigsubspace.engine.data.intake import CHANNEL_NAMES
 from bigsubspace.errors import InputError
 
-_COUNTING_NAMES = ("t", "time", "frame", "frames", "samples", "image", "images")
+_SIDE_NAME = re.compile(r"height|width|rows?|col(umn)?s?|lat(itude)?|lon(gitude)?")
 
 Role = Literal["sample", "y", "x", "channel", ""]
 AxisChoice = Sequence[int | str]
@@ -155,8 +156,7 @@ def _named_samples(shape: tuple[int, ...], axes: tuple[Axis, ...]) -> tuple[int,
     if "sample" in roles:
         return (roles.index("sample"),)
     if not {"y", "x"} <= set(roles):
-        likely = [number for number, axis in enumerate(axes) if axis.name in _COUNTING_NAMES]
-        # In (trial, time), say, the images are rows, and time is along each.
+        likely = [number for number, axis in enumerate(axes) if not _SIDE_NAME.fullmatch(axis.name)]
         return (likely[0],) if len(likely) == 1 and len(shape) == 3 else None
     others = [number for number, role in enumerate(roles) if not role]
     counting = [axis for axis in others if shape[axis] > 1]

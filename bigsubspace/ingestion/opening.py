@@ -46,6 +46,8 @@ def open_source(
         raise unread_format(stream)
     if kind.reader is not None:
         choice.refuse(location.name, "include", "exclude")
+        if not kind.reader.endswith("hdf5"):
+            choice.refuse(location.name, "sparse")
         return stacks_in_file(stream, kind, choice, siblings)
     container: Container
     if kind.archive is not None:

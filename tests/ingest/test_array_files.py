@@ -369,6 +369,23 @@ def test_labels_in_order_may_have_gaps(ingest, file, tmp_path):
     assert (len(ds.images), ds.attrs["unlabelled"]) == (133, 67)
 
 
+def test_row_numbers_are_not_taken_for_the_names_of_numbered_files(ingest, tmp_path):
+    (tmp_path / "set").mkdir()
+    for number in (1, 2):
+        save_hdf5(tmp_path / f"set/{number}.h5", x=FEW)
+    (tmp_path / "t.csv").write_text("id,label\n" + "".join(f"{n},{n % 7}\n" for n in range(40)))
+    ds = ingest("set", label_table=tmp_path / "t.csv")
+    np.testing.assert_array_equal(ds.label.values.astype(int), LABELS[:40])
+
+
+@pytest.mark.parametrize(
+    ("names", "axis"), [(("lat", "lon", "day"), 2), (("clip", "time", "pitch"), 0)]
+)
+def test_the_sides_of_an_image_may_have_other_names(ingest, file, names, axis):
+    zarr.create_array(file, data=FEW, dimension_names=names)
+    np.testing.assert_array_equal(ingest().images, np.moveaxis(FEW, axis, 0))
+
+
 def test_a_scan_of_patterns_is_pointed_to_its_two_sample_axes(ingest, file):
     scan = RNG.integers(0, 256, (12, 10, 16, 16), np.uint8)
     save_hdf5(file, scan=scan)

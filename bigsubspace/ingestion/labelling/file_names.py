@@ -33,8 +33,8 @@ class FileNames:
         """As `spelled_out` or, failing that, with no extension or another image's."""
         if found := self.spelled_out(typed):
             return found
-        stem = _IMAGE_ENDING.sub("", path_key(typed))
-        return self._stems.find(stem) or self._numbers.find(_unpadded(stem))
+        key = path_key(typed)
+        return self._stems.find(_IMAGE_ENDING.sub("", key)) or self._numbers.find(_unpadded(key))
 
     @cached_property
     def _files(self) -> set[str]:

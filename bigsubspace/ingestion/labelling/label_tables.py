@@ -50,11 +50,12 @@ def read_table(
     names: FileNames,
     path_column: str | None = None,
     encoding: str | None = None,
-    may_be_in_order: bool = False,
+    in_order: int | None = None,
 ) -> LabelTable:
     """The table that has `names` in some column, or in the `path_column` if one is given.
 
-    That is a heading, or a number from 1. With `may_be_in_order`, a table need have no such column.
+    That is a heading, or a number from 1. Where `in_order` counts images that have an order, a
+    table need have no such column.
     """
     name, likely = location.name, None
     number = int(path_column) - 1 if path_column and path_column.isdecimal() else None
@@ -63,12 +64,15 @@ def read_table(
         found = [] if number is not None else _headed(grids, path_column or "path", names)
         if not any(each.named for each in found) and (path_column is None or number is not None):
             found = [each for grid in grids if (each := _by_cells(name, grid, names, number))]
+            found = [
+                each for each in found if path_column or not _only_numbers_rows(each, in_order)
+            ]
         if found:
             return _table(name, found)
     assert likely is not None
     if path_column is None:
         found = _headed(likely, "path", names)
-        if found or (may_be_in_order and (found := _in_order(likely))):
+        if found or (in_order and (found := _in_order(likely))):
             return _table(name, found)
     first = next((line.cells for grid in likely for line in grid.lines), [])
     wanted = f"column {path_column}" if path_column else "column"
@@ -131,6 +135,13 @@ def _by_cells(name: str, grid: CellGrid, names: FileNames, only: int | None) -> 
                 f"has the file that a row is about, as in --path-column {one}."
             )
     return _Located(grid, header, start, best, counts[best])
+
+
+def _only_numbers_rows(located: _Located, in_order: int | None) -> bool:
+    """Whether there is a row for each image, and a few of their ids just happen to name files."""
+    body = located.grid.lines[located.start :]
+    cells = {_cell(line, located.path_column or 0) for line in body}
+    return len(body) == len(cells) == in_order and 2 * located.named < len(cells)
 
 
 def _header_above(

@@ -77,13 +77,14 @@ def with_labels(
 def _from_table(
     found: FoundImages, location: Location, options: LabelOptions, stored: Collection[str]
 ) -> tuple[Columns, np.ndarray]:
-    count, are_files = len(found.rows), isinstance(found.rows, FileRows)
-    if labels := labels_in_array(SourceFile.of(location), None if are_files else count):
+    count = len(found.rows)
+    in_order = None if isinstance(found.rows, FileRows) else count
+    if labels := labels_in_array(SourceFile.of(location), in_order):
         return labels, np.ones(count, bool)
     paths = found.paths()
     files = found.files or paths
     names = FileNames({*paths, *files, *found.excluded, *stored}, found.top)
-    table = read_table(location, names, options.path_column, options.encoding, not are_files)
+    table = read_table(location, names, options.path_column, options.encoding, in_order)
     if "path" in table.columns:
         rows = rows_by_name(table, names, paths, files, options.labelled_only)
     else:
