@@ -95,7 +95,7 @@ def project(client, shape, folder):
         patch.object(tasks, "run_graph", stand_in),
         patch("bigsubspace.engine.data.tables.planning_resources", lambda local: RESOURCES),
         patch(
-            "bigsubspace.evaluation.fold_rules.Stratified.__call__",
+            "bigsubspace.evaluation.splitting.fold_rules.Stratified.__call__",
             lambda _, s, c: np.arange(len(c)) % 5,
         ),
     ):

@@ -29,10 +29,11 @@ from .evaluation.comparison import plan as plan
 from .evaluation.diagnostics import normality as normality
 from .evaluation.queries import accuracy_table as accuracy_table
 from .evaluation.queries import best_points as best_points
+from .evaluation.queries import class_table as class_table
 from .evaluation.queries import confusion_matrix as confusion_matrix
 from .evaluation.queries import mcnemar as mcnemar
-from .evaluation.queries import open_result as open_result
-from .evaluation.queries import save_result as save_result
+from .evaluation.stored_results import open_result as open_result
+from .evaluation.stored_results import save_result as save_result
 from .evaluation.winning_model import best_model as best_model
 from .evaluation.winning_model import fit_best_model as fit_best_model
 from .ingestion.ingesting import ingest as ingest

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigsubspace.cli.models import Settings, column, model_options, open_test_images
+from bigsubspace.cli.models import column, model_options, open_test_images
 from bigsubspace.cli.options import (
     CLASSIFIERS,
     SUBSPACES,
@@ -15,6 +15,7 @@ from bigsubspace.cli.options import (
     force_option,
     json_option,
 )
+from bigsubspace.cli.tuning import named_estimators, variants
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -65,11 +66,17 @@ def _cv(context: click.Context, parameter: click.Parameter, text: str | None) ->
 )
 @click.option("--dimensions", metavar="1-50", callback=_dimensions, help="Such as 5,10,20-30.")
 @click.option("--cv", metavar="N|loo", callback=_cv, help="Stratified folds (5), or leave-one-out.")
-@click.option("--folds", metavar="COLUMN", help="Each image's fold; -1 always trains.")
+@click.option("--folds", metavar="COLUMN", help="Each image's fold; -1 and train always train.")
 @click.option("--test", metavar="STORE", help="Train on all of STORE, and test on this one.")
 @click.option("--groups", metavar="COLUMN", help="Keep the images of a group in one fold.")
 @click.option("--no-refit", is_flag=True, help="Keep one PCA of all images, tested ones included.")
-@model_options
+@click.option(
+    "--metric",
+    type=click.Choice(["accuracy", "balanced"], case_sensitive=False),
+    default="accuracy",
+    help="What picks the winner: accuracy (default), or the mean of the classes' recalls.",
+)
+@model_options(repeats=True)
 @cluster_options
 @dry_run_option
 @json_option
@@ -85,6 +92,7 @@ def compare(
     test: str | None,
     groups: str | None,
     no_refit: bool,
+    metric: str,
     dry_run: bool,
     as_json: bool,
     force: bool,
@@ -92,15 +100,16 @@ def compare(
 ) -> None:
     """Cross-validate each subspace with each classifier in each number of dimensions.
 
-    Writes report.html, results.csv and results.zarr into the folder OUT.
+    Writes report.html, results.csv, classes.csv, predictions.csv and results.zarr into the folder
+    OUT. Repeat --preprocess, --shrinkage, --qda-shrinkage or --pca-components to compare values.
     """
-    import bigsubspace as bs
     from bigsubspace.cli.result_folder import ResultFolder
+    from bigsubspace.evaluation.comparison import planned_comparison
 
     if sum(choice is not None for choice in (cv, folds, test)) > 1:
         raise click.UsageError("Give only one of --cv, --folds and --test.")
-    chosen = Settings(**settings)
-    subspaces, classifiers = chosen.estimators(subspace, classifier)
+    chosen, *_ = grid = variants(settings)
+    subspaces, classifiers = named_estimators(grid, subspace, classifier)
     dataset = chosen.open(store)
     data = (dataset.images, column(dataset, chosen.label, "--label"))
     options: dict[str, Any] = {
@@ -110,17 +119,17 @@ def compare(
         "cv": column(dataset, folds, "--folds") if folds else 5 if cv is None else cv,
         "groups": column(dataset, groups, "--groups") if groups else None,
         "refit": not no_refit,
+        "metric": metric,
         "random_state": chosen.seed,
     }
     if test:
         tested = open_test_images(test, dataset, chosen.label)
         options["test"] = (tested.images, column(tested, chosen.label, "--label"))
     if dry_run:
-        plan = bs.plan(bs.compare, *data, **options)
+        plan = planned_comparison(*data, reports=True, predictions=out, **options)[1]
         emit(plan.to_dict(), str(plan), as_json)
         return
-    folder = ResultFolder(out, force)
-    _publish(bs.compare(*data, **options), folder, as_json)
+    _run(store, data, options, ResultFolder(out, force), as_json)
 
 
 @click.command()
@@ -138,42 +147,25 @@ def demo(out: str, as_json: bool, force: bool) -> None:
     folder = ResultFolder(out, force)
     digits = load_digits()
     images = digits.images.astype("uint8")
-    dataset = bs.write_dataset(
-        f"{out}/digits.zarr", images, label=digits.target, force=folder.force
-    )
-    _publish(bs.compare(dataset.images, dataset.label), folder, as_json)
+    store = f"{out}/digits.zarr"
+    dataset = bs.write_dataset(store, images, label=digits.target, force=folder.force)
+    _run(store, (dataset.images, dataset.label), {}, folder, as_json)
 
 
-def _publish(result: "xr.Dataset", folder: "ResultFolder", as_json: bool) -> None:
-    import bigsubspace as bs
-    from bigsubspace.reporting.summary import headline
+def _run(
+    store: str,
+    data: tuple["xr.DataArray", "xr.DataArray"],
+    options: dict[str, Any],
+    folder: "ResultFolder",
+    as_json: bool,
+) -> None:
+    """Compare, fill the folder, and print the answer."""
+    from bigsubspace.cli.compare_output import answer_of
+    from bigsubspace.evaluation.comparison import comparing
 
-    folder.write(result)
-    best = bs.best_points(result)
-    document = {
-        "summary": headline(result),
-        "best": best.to_dict("records"),
-        "tested": int(result.tested),
-        "cv": result.attrs["cv"],
-        "plan": result.attrs["plan"],
-        "seconds": result.attrs["seconds"],
-        "outputs": {name: str(getattr(folder, name)) for name in ("report", "table", "result")},
-    }
-    rows = [
-        f"{x['subspace']:<10}{x['classifier']:<12}{x['dimension']:>6}{x['accuracy']:>11.2%}"
-        f"   {x['lower']:.2%} to {x['upper']:.2%}"
-        for x in document["best"]
-    ]
-    plan = document["plan"]
-    lines = [
-        f"{plan['n_images']:,} images of {plan['n_classes']:,} classes, {document['cv']}; "
-        f"{plan['route']} route, {plan['workers']} worker(s), {document['seconds']:.1f} s",
-        "",
-        "subspace  classifier  best k   accuracy   95% interval",
-        *rows,
-        "",
-        click.wrap_text(document["summary"], 88),
-        "",
-        f"Report: {folder.report}",
-    ]
-    emit(document, "\n".join(lines), as_json)
+    n_images = len(data[0]) + (len(options["test"][0]) if "test" in options else 0)
+    target = folder.predictions_for(n_images)
+    with comparing(*data, reports=True, predictions=target, **options) as (result, predictions):
+        assert predictions is not None
+        folder.write(result, predictions, target)
+    emit(*answer_of(result, store, folder, target), as_json)

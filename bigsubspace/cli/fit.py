@@ -47,7 +47,7 @@ DEFAULT_PCA_DIMENSIONS = 50
     type=click.Choice(CLASSIFIERS, case_sensitive=False),
     help="Default: LDA's own rule; after pca, linear, or none if the store has no labels.",
 )
-@model_options
+@model_options()
 @cluster_options
 @dry_run_option
 @json_option

@@ -1,12 +1,12 @@
 """The options that configure subspaces and classifiers, and the estimators made from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigsubspace.cli.options import LARGE_BYTES, together, use_processes_if
+from bigsubspace.cli.options import LARGE_BYTES, Command, together, use_processes_if
 from bigsubspace.cli.row_options import Where, min_class_size_option, where_option
 from bigsubspace.cli.steps import step_options, steps_of
 from bigsubspace.errors import InputError
@@ -16,61 +16,75 @@ if TYPE_CHECKING:
 
     from bigsubspace.storage.row_choice import RowChoice
 
-
-def _shrinkage(context: click.Context, parameter: click.Parameter, text: Any) -> Any:
-    if text is None or text.lower() == "auto":
-        return text and "auto"
-    return click.FloatRange(0, 1).convert(text, parameter, context)
+# What the estimators call the settings that they know by another name.
+_PARAMETERS = {"qda_shrinkage": "shrinkage", "distance": "metric"}
 
 
-model_options = together(
-    click.option("--label", default="label", metavar="COLUMN", help="The column of class labels."),
-    where_option,
-    min_class_size_option,
-    step_options,
-    click.option("--standardize", is_flag=True, help="Bring each image to mean 0 and variance 1."),
-    click.option(
-        "--shrinkage",
-        metavar="X",
-        callback=_shrinkage,
-        help="LDA's r: auto (default), or 0 (textbook) to 1. Without LDA, as --qda-shrinkage.",
-    ),
-    click.option(
-        "--qda-shrinkage",
-        metavar="X",
-        callback=_shrinkage,
-        help="Blend qda's class covariances toward the pooled one: 0 (default) to 1, or auto.",
-    ),
-    click.option(
-        "--distance",
-        type=click.Choice(["euclidean", "cosine"], case_sensitive=False),
-        help="What centroid and knn measure. Default: euclidean.",
-    ),
-    click.option(
-        "--pca-components",
-        type=click.IntRange(1),
-        metavar="K",
-        help="Do LDA inside K principal components (Fisherfaces).",
-    ),
-    click.option(
-        "--priors",
-        type=click.Choice(["equal"], case_sensitive=False),
-        help="For the Gaussian rules, in place of the training frequencies.",
-    ),
-    click.option(
-        "--solver",
-        type=click.Choice(["auto", "covariance", "gram", "krylov"], case_sensitive=False),
-        default="auto",
-        help="The route. By default the plan chooses.",
-    ),
-    click.option(
-        "--seed",
-        type=click.IntRange(0),
-        default=0,
-        metavar="N",
-        help="For folds and the Krylov route.",
-    ),
-)
+class _Shrinkage(click.FloatRange):
+    def __init__(self) -> None:
+        super().__init__(0, 1)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return "auto" if str(value).lower() == "auto" else super().convert(value, param, ctx)
+
+
+def model_options(repeats: bool = False) -> Callable[[Command], Command]:
+    """The options. With `repeats`, those that can be tuned may be given several times."""
+    return together(
+        click.option(
+            "--label", default="label", metavar="COLUMN", help="The column of class labels."
+        ),
+        where_option,
+        min_class_size_option,
+        step_options(repeats),
+        click.option(
+            "--standardize", is_flag=True, help="Bring each image to mean 0 and variance 1."
+        ),
+        click.option(
+            "--shrinkage",
+            metavar="X",
+            type=_Shrinkage(),
+            multiple=repeats,
+            help="LDA's r: auto (default), or 0 (textbook) to 1. Without LDA, as --qda-shrinkage.",
+        ),
+        click.option(
+            "--qda-shrinkage",
+            type=_Shrinkage(),
+            multiple=repeats,
+            metavar="X",
+            help="Blend qda's class covariances toward the pooled one: 0 (default) to 1, or auto.",
+        ),
+        click.option(
+            "--distance",
+            type=click.Choice(["euclidean", "cosine"], case_sensitive=False),
+            help="What centroid and knn measure. Default: euclidean.",
+        ),
+        click.option(
+            "--pca-components",
+            type=click.IntRange(1),
+            multiple=repeats,
+            metavar="K",
+            help="Do LDA inside K principal components (Fisherfaces).",
+        ),
+        click.option(
+            "--priors",
+            type=click.Choice(["equal"], case_sensitive=False),
+            help="For the Gaussian rules, in place of the training frequencies.",
+        ),
+        click.option(
+            "--solver",
+            type=click.Choice(["auto", "covariance", "gram", "krylov"], case_sensitive=False),
+            default="auto",
+            help="The route. By default the plan chooses.",
+        ),
+        click.option(
+            "--seed",
+            type=click.IntRange(0),
+            default=0,
+            metavar="N",
+            help="For folds and the Krylov route.",
+        ),
+    )
 
 
 @dataclass(frozen=True)
@@ -109,14 +123,9 @@ class Settings:
         spaces = {name: new_subspace(name).set_params(**shared) for name in subspaces}
         rules = {name: new_classifier(name) for name in classifiers}
         everything = spaces | rules
-        for option, parameter, value, takers in [
-            ("--shrinkage", "shrinkage", self.shrinkage, ["lda" if "lda" in spaces else "qda"]),
-            ("--qda-shrinkage", "shrinkage", self.qda_shrinkage, ["qda"]),
-            ("--distance", "metric", self.distance, ["centroid", "knn"]),
-            ("--pca-components", "pca_components", self.pca_components, ["lda"]),
-            ("--priors", "priors", self.priors, ["qda", "rda", "linear"] if rules else ["lda"]),
-        ]:
-            if value is None:
+        for setting, takers in self.takers(subspaces, classifiers).items():
+            option, parameter = f"--{setting.replace('_', '-')}", _PARAMETERS.get(setting, setting)
+            if (value := getattr(self, setting)) is None:
                 continue
             if not everything.keys() & set(takers):
                 raise InputError(
@@ -125,6 +134,17 @@ class Settings:
             for name in everything.keys() & set(takers):
                 everything[name].set_params(**{parameter: value})
         return spaces, rules
+
+    @staticmethod
+    def takers(subspaces: Sequence[str], classifiers: Sequence[str]) -> dict[str, list[str]]:
+        """The subspaces or classifiers that each setting is for, where it is not for all."""
+        return {
+            "shrinkage": ["lda" if "lda" in subspaces else "qda"],
+            "qda_shrinkage": ["qda"],
+            "distance": ["centroid", "knn"],
+            "pca_components": ["lda"],
+            "priors": ["qda", "rda", "linear"] if classifiers else ["lda"],
+        }
 
 
 def open_images(

@@ -1,4 +1,4 @@
-"""The folder that ``compare`` and ``demo`` write: a result, its table and its report."""
+"""The folder that ``compare`` and ``demo`` write: a result, its tables and its report."""
 
 import hashlib
 from typing import TYPE_CHECKING
@@ -7,6 +7,8 @@ import click
 
 import bigsubspace as bs
 from bigsubspace.errors import OutputExistsError
+from bigsubspace.evaluation.judging.winner import MOST_GATHERED
+from bigsubspace.evaluation.predictions import Predictions, predictions_kind
 from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import read_mark
 from bigsubspace.storage.publish import check_output, write_csv
@@ -23,7 +25,7 @@ _INCIDENTAL = {"out", "force", "as_json", "scheduler", "workers", "memory_limit"
 class ResultFolder:
     """The outputs of the running command. Refuses, before any work, what could not be written.
 
-    The file INCOMPLETE lies in the folder until all three are written. It holds a hash of the
+    The file INCOMPLETE lies in the folder until all are written. It holds a hash of the
     command's parameters, so that the same command, and no other, may go on without ``--force``.
     """
 
@@ -34,7 +36,9 @@ class ResultFolder:
                 f"{folder} is a file or a store, and OUT must be a plain folder. "
                 "Choose another name."
             )
+        self.name, self.classes = out, folder / "classes.csv"
         self.result, self.table = folder / "results.zarr", folder / "results.csv"
+        self._predictions = folder / "predictions.csv", folder / "predictions.zarr"
         self.report, self._marker = folder / "report.html", folder / "INCOMPLETE"
         self._notice = _NOTICE + _command_hash()
         found = self._marker.read() or b""
@@ -45,19 +49,27 @@ class ResultFolder:
             )
         self.force = force or found == self._notice
         check_output(self.result, self.force, "result")
-        check_output(self.table, self.force, "file")
-        check_output(self.report, self.force, "file")
+        for file in (self.table, self.classes, self.report):
+            check_output(file, self.force, "file")
+        for each in self._predictions:
+            predictions_kind(each, self.force)
         rehearse_write(self.result)
 
-    def write(self, result: "xr.Dataset") -> None:
-        """Save the result first, since the table and the report can be made from it."""
+    def predictions_for(self, n_images: int) -> Location:
+        """Where the predictions go: a CSV file, or for very many images a store."""
+        return self._predictions[n_images > MOST_GATHERED]
+
+    def write(self, result: "xr.Dataset", predictions: Predictions, target: Location) -> None:
+        """Save the result first, since the tables and the report can be made from it."""
         self._marker.write(self._notice)
         bs.save_result(result, self.result, force=self.force)
         try:
             write_csv(self.table, [bs.accuracy_table(result)], self.force)
-            if self.force:
-                self.report.remove()  # It describes the result that has just been replaced.
+            write_csv(self.classes, [bs.class_table(result).reset_index()], self.force)
+            for stale in (self.report, *self._predictions) if self.force else ():
+                stale.remove()  # It describes the result that has just been replaced.
             bs.report(result, self.report)
+            predictions.write(target, self.force)
         except BaseException as error:
             error.add_note(
                 f"The results are saved. To make their report, run this in Python: "

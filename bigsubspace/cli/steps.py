@@ -1,11 +1,12 @@
 """``--preprocess`` and ``--mask``, and the list of steps that they stand for."""
 
 import io
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import click
 
-from bigsubspace.cli.options import together
+from bigsubspace.cli.options import Command, together
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,27 +17,30 @@ if TYPE_CHECKING:
 STEP_NAMES = ("lighting", "gabor")
 
 
-def _step_names(context: click.Context, parameter: click.Parameter, text: str) -> tuple[str, ...]:
+def _step_names(text: str) -> tuple[str, ...]:
     if text.lower() == "none":
         return ()
     choice = click.Choice(STEP_NAMES, case_sensitive=False)
-    return tuple(choice.convert(name.strip(), parameter, context) for name in text.split(","))
+    return tuple(choice.convert(name.strip(), None, None) for name in text.split(","))
 
 
-step_options = together(
-    click.option(
-        "--preprocess",
-        metavar="STEP,STEP",
-        default="none",
-        callback=_step_names,
-        help="What each image goes through first: lighting, gabor, both in that order, or none.",
-    ),
-    click.option(
-        "--mask",
-        metavar="FILE",
-        help="A weight for each pixel, as an image or a .npy array. Black pixels are left out.",
-    ),
-)
+def step_options(repeats: bool) -> Callable[[Command], Command]:
+    """The two options. With `repeats`, ``--preprocess`` gives a tuple of its values."""
+    return together(
+        click.option(
+            "--preprocess",
+            metavar="STEP,STEP",
+            multiple=repeats,
+            default=["none"] if repeats else "none",
+            callback=lambda _, __, x: tuple(map(_step_names, x)) if repeats else _step_names(x),
+            help="What each image goes through first: lighting, gabor, both in turn, or none.",
+        ),
+        click.option(
+            "--mask",
+            metavar="FILE",
+            help="A weight for each pixel, as an image or a .npy array. Black pixels are left out.",
+        ),
+    )
 
 
 def steps_of(names: tuple[str, ...], mask: str | None) -> "list[str | Mask] | None":

@@ -2,6 +2,9 @@
 
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -11,16 +14,21 @@ from bigsubspace.engine.data.intake import is_lazy
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.planning import LONG_SECONDS, make_plan
 from bigsubspace.engine.plans import Plan
+from bigsubspace.engine.training import Trainer
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import check_choice
 from bigsubspace.estimators.likeness import check_test_scale
 from bigsubspace.estimators.steps import Preprocess
-from bigsubspace.evaluation.cross_validation import comparison_need, cross_validate
-from bigsubspace.evaluation.results import make_result
-from bigsubspace.evaluation.setup import set_up
+from bigsubspace.evaluation.needs import comparison_need
+from bigsubspace.evaluation.predictions import Predictions, predictions_kind
+from bigsubspace.evaluation.queries import winner
+from bigsubspace.evaluation.running import run_comparison
+from bigsubspace.evaluation.setup import Comparison, set_up
 from bigsubspace.evaluation.winning_model import describe_estimators
 from bigsubspace.storage.arrays import ShardedArray
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.swap import rehearse_write
 
 
 def compare(
@@ -36,6 +44,9 @@ def compare(
     preprocess: Preprocess = None,
     standardize: bool = False,
     refit: bool = True,
+    metric: str = "accuracy",
+    predictions: "Url | None" = None,
+    force: bool = False,
     solver: str = "auto",
     random_state: Any = 0,
 ) -> xr.Dataset:
@@ -53,9 +64,11 @@ def compare(
         "linear".
     cv : int, "loo", splitter or array of shape (n,)
         A number of stratified folds, leave-one-out, a scikit-learn splitter, or each image's fold,
-        with -1 for an image that always trains.
+        with -1 or "train" for an image that always trains. Folds that are made here keep identical
+        images, and frames of one file, together.
     groups : array of shape (n,), optional
         Images of one group stay in one fold. With "loo", one group is left out at a time.
+        Intervals and tests then take the group as their unit.
     test : (images, labels), optional
         Train on all of `X` and test on these, in place of `cv`.
     preprocess : name, step, function, a list of them, or None
@@ -64,6 +77,12 @@ def compare(
         Bring each image to zero mean and unit variance, after any steps.
     refit : bool
         False keeps one PCA of all images, test images included. LDA is always refitted.
+    metric : {"accuracy", "balanced"}
+        The rate that picks the winner. The balanced rate is the mean of the classes' recalls.
+    predictions : path or URL, optional
+        Write the winner's out-of-fold prediction for each image there, as .csv or .zarr.
+    force : bool
+        Replace earlier `predictions`.
     solver : {"auto", "covariance", "gram", "krylov"}
     random_state : int
         Seeds the folds and the Krylov route.
@@ -72,7 +91,8 @@ def compare(
     -------
     xarray.Dataset
         `accuracy`, `lower` and `upper` over (subspace, classifier, dimension), and more. A point
-        that is undefined is NaN, and `reason` says why.
+        that is undefined is NaN, and `reason` says why. The rate to quote for the winner is
+        `selected_accuracy`, which allows for its having been picked as the best.
 
     Examples
     --------
@@ -81,8 +101,10 @@ def compare(
     >>> bool(result.accuracy.sel(subspace="pca", classifier="qda", dimension=23) > 0.98)
     True
     """
-    started = time.perf_counter()
-    setup = set_up(
+    if predictions is not None:
+        predictions_kind(predictions, force)
+        rehearse_write(Location.of(predictions))
+    with comparing(
         X,
         y,
         subspaces=subspaces,
@@ -94,31 +116,66 @@ def compare(
         preprocess=preprocess,
         standardize=standardize,
         refit=refit,
+        metric=metric,
+        predictions=predictions,
         solver=solver,
         random_state=random_state,
-    )
+    ) as (result, answers):
+        if answers is not None and predictions is not None:
+            answers.write(predictions, force)
+    return result
+
+
+@contextmanager
+def comparing(
+    X: Any, y: Any, *, reports: bool = False, **options: Any
+) -> Iterator[tuple[xr.Dataset, Predictions | None]]:
+    """`compare`, with its predictions still to be written. They can be, until the block ends.
+
+    `reports` says that a report is to follow, for the plan.
+    """
+    started = time.perf_counter()
+    setup, chosen, trainer = planned_comparison(X, y, reports=reports, **options)
     job, arrays = setup.job, setup.job.table.images.arrays
-    chosen, trainer = make_plan(job, comparison_need)
+    test, predictions = options.get("test"), options.get("predictions")
     if test is not None and not all(view.standardizes for view in job.views):
         check_test_scale(job.table.images)
     if job.leave_one_out and chosen.seconds > LONG_SECONDS:
         warnings.warn(chosen.notes[-1], stacklevel=2)
-    return make_result(setup, *cross_validate(trainer, setup.labels, setup.folds)).assign_attrs(
-        subspaces={name: repr(each) for name, each in setup.subspaces.items()},
-        classifiers={name: repr(each) for name, each in setup.classifiers.items()},
-        estimators=describe_estimators(setup),
-        pixel_type=arrays[0].dtype.name,
-        cv=setup.folds.description,
-        refit=job.refit,
-        seed=job.seed,
-        plan=chosen.to_dict(),
-        stores=[getattr(array, "location", "") for array in arrays],
-        identities=[getattr(array, "identity", None) for array in arrays],
-        row_choices=[getattr(array, "choice", None) for array in arrays],
-        label_columns=[_stored_name(labels) for labels in (y, *(test or ())[1:])],
-        seconds=time.perf_counter() - started,
-        version=__version__,
+    facts = {
+        "subspaces": {name: repr(each) for name, each in setup.subspaces.items()},
+        "classifiers": {name: repr(each) for name, each in setup.classifiers.items()},
+        "estimators": describe_estimators(setup),
+        "pixel_type": arrays[0].dtype.name,
+        "refit": job.refit,
+        "seed": job.seed,
+        "plan": chosen.to_dict(),
+        "stores": [getattr(array, "location", "") for array in arrays],
+        "identities": [getattr(array, "identity", None) for array in arrays],
+        "row_choices": [getattr(array, "choice", None) for array in arrays],
+        "label_columns": [_stored_name(labels) for labels in (y, *(test or ())[1:])],
+        "version": __version__,
+    }
+    with ExitStack() as cleanup:
+        result, answers = run_comparison(setup, trainer, predictions is not None, cleanup)
+        result.attrs |= facts | {"seconds": time.perf_counter() - started}
+        if predictions is not None:
+            winner(result)  # Without one there is nothing to write, and this says why.
+            result.attrs["predictions"] = str(Location.of(predictions))
+        yield result, answers
+
+
+def planned_comparison(
+    X: Any, y: Any, *, reports: bool = False, **options: Any
+) -> tuple[Comparison, Plan, Trainer]:
+    """Check the `options` of `compare`, read the labels, and choose the way."""
+    options = (compare.__kwdefaults__ or {}) | options
+    options.pop("force")
+    need = partial(
+        comparison_need, predicts=options.pop("predictions") is not None, reports=reports
     )
+    setup = set_up(X, y, **options)
+    return setup, *make_plan(setup.job, need)
 
 
 def plan(work: Any, X: Any, y: Any = None, **options: Any) -> Plan:
@@ -144,10 +201,9 @@ def plan(work: Any, X: Any, y: Any = None, **options: Any) -> Plan:
     'gram'
     """
     if work is compare:
-        defaults = compare.__kwdefaults__ or {}
         for name in options:
-            check_choice("An option of compare", name, defaults)
-        return make_plan(set_up(X, y, **defaults | options).job, comparison_need)[0]
+            check_choice("An option of compare", name, compare.__kwdefaults__ or {})
+        return planned_comparison(X, y, **options)[1]
     if not isinstance(work, Estimator) or options:
         raise InputError(
             "plan takes one of bigsubspace's estimators, then the images and labels; or "

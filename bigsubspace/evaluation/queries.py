@@ -1,4 +1,4 @@
-"""Questions put to the result of a comparison, and its place in storage."""
+"""Questions put to the result of a comparison."""
 
 import numpy as np
 import pandas as pd
@@ -6,35 +6,155 @@ import xarray as xr
 from natsort import index_natsorted
 
 from bigsubspace.errors import InputError
-from bigsubspace.evaluation.migration import migrated
-from bigsubspace.evaluation.results import OTHER_POINT, POINT
-from bigsubspace.evaluation.significance import mcnemar_p
-from bigsubspace.storage.locations import Location, Url
-from bigsubspace.storage.serialize import load_arrays, save_arrays
+from bigsubspace.evaluation.significance import Bundles, mcnemar_p
 
 Point = tuple[str, str, int]
+POINT = ("subspace", "classifier", "dimension")
+OTHER_POINT = tuple(f"other_{name}" for name in POINT)
+NOT_TRIED = "not tried unless dimensions asks for it"
+# The variable that each metric ranks the points by.
+METRICS = {"accuracy": "accuracy", "balanced": "balanced_accuracy"}
+
+
+def check_result(result: object) -> None:
+    """Refuse anything but a whole result of `compare`."""
+    if not isinstance(result, xr.Dataset) or not {"p_value", "metric"} <= {*result, *result.attrs}:
+        raise InputError(
+            f"This {type(result).__name__} is not the result of a comparison. Pass what bs.compare "
+            "or bs.open_result returns."
+        )
+    if result.accuracy.shape != tuple(result.sizes.get(name) for name in OTHER_POINT):
+        raise InputError("This is a selection from a result. Pass the whole result.")
 
 
 def accuracy_table(result: xr.Dataset) -> pd.DataFrame:
-    """One row for each point: subspace, classifier, dimension, accuracy, lower and upper."""
-    return result[["accuracy", "lower", "upper"]].to_dataframe(list(POINT)).reset_index()
+    """One row for each point: subspace, classifier, dimension, accuracy, lower and upper.
+
+    Under ``metric="balanced"`` a last column has the balanced accuracy.
+    """
+    names = list(dict.fromkeys(["accuracy", "lower", "upper", ranking_variable(result)]))
+    return result[names].to_dataframe(list(POINT)).reset_index()
 
 
 def best_points(result: xr.Dataset) -> pd.DataFrame:
     """The row of `accuracy_table` at each pairing's best k, the lowest of equals; best first.
 
-    A k that is chosen on the folds that score it makes its accuracy a little optimistic.
+    A k that is chosen on the images that score it makes its rate optimistic. The result's
+    `selected_accuracy` allows for that.
     """
-    ranked = accuracy_table(result).dropna()
-    ranked = ranked.sort_values(["accuracy", "dimension"], ascending=[False, True], kind="stable")
-    return ranked.drop_duplicates(["subspace", "classifier"]).reset_index(drop=True)
+    return accuracy_table(result).iloc[best_cells(result)].reset_index(drop=True)
+
+
+def ranking_variable(result: xr.Dataset) -> str:
+    """The name of the variable that picks the winner."""
+    return METRICS[result.attrs.get("metric", "accuracy")]
+
+
+def best_cells(result: xr.Dataset) -> np.ndarray:
+    """The flat place in the grid of each pairing's best point, best first."""
+    # Balanced rates that are equal as fractions can differ in their last digits.
+    rates = result[ranking_variable(result)].transpose(*POINT).values.round(11)
+    cells = np.flatnonzero(~np.isnan(rates))
+    pairings, steps = np.divmod(cells, rates.shape[-1])
+    order = np.lexsort((result.dimension.values[steps], -rates.flat[cells]))
+    return cells[order][np.sort(np.unique(pairings[order], return_index=True)[1])]
+
+
+def ranked_points(result: xr.Dataset) -> list[Point]:
+    """Each pairing at its best k, best first. A pairing with no defined point is left out."""
+    check_result(result)
+    places = np.unravel_index(best_cells(result), result.accuracy.shape)
+    names = [result[name].values[at].tolist() for name, at in zip(POINT, places, strict=True)]
+    return list(zip(*names, strict=True))
+
+
+def winner(result: xr.Dataset) -> Point:
+    """The best point under the result's metric. Of equals it is the one of fewest dimensions."""
+    if not (ranked := ranked_points(result)):
+        raise InputError(f"No pairing could be scored: {result.reason.values.flat[0]}.")
+    return ranked[0]
+
+
+def chosen_point(result: xr.Dataset, point: Point | None) -> Point:
+    """The point given, or else the winner."""
+    best = winner(result)
+    if point is not None and (isinstance(point, str) or len(point) != 3):
+        raise InputError(f"point must be a subspace, a classifier and a k, such as {best}.")
+    return best if point is None else (point[0], point[1], point[2])
+
+
+def chance_levels(class_tested: np.ndarray) -> dict[str, float]:
+    """What always naming the commonest class would score, plain and balanced."""
+    largest = class_tested.max() / class_tested.sum()
+    return {"chance": largest, "balanced_chance": 1 / np.count_nonzero(class_tested)}
 
 
 def mcnemar(result: xr.Dataset, first: Point, second: Point) -> float:
-    """The p-value of McNemar's exact test between two (subspace, classifier, dimension) points."""
-    one, other = _at(result, first), _at(result, second)
-    both = one.both_correct.sel(dict(zip(OTHER_POINT, second, strict=True))).item()
-    return float(mcnemar_p(one.correct.item() - both, other.correct.item() - both))
+    """The p-value of McNemar's test between two (subspace, classifier, dimension) points.
+
+    It is the exact test for independent images. Where there are groups, copies or repeated tests,
+    its counts are scaled down to what they are worth. It takes the two points as given: for the
+    winner's lead, see the result's `lead_p`.
+    """
+    one, other = (_place(result, point) for point in (first, second))
+    both = both_correct(result, one, other)
+    if "bundle_correct" not in result:
+        return float(mcnemar_p(*(result.correct.values[at] - both for at in (one, other))))
+    repeats = result.fold_tested.values.sum() / result.tested.item()
+    bundles = Bundles(
+        result.bundle_tested.values, result.tested.item(), result.units.item(), repeats
+    )
+    by_bundle = result.bundle_correct.values
+    return float(bundles.paired_p(by_bundle[one], by_bundle[other], both))
+
+
+def both_correct(result: xr.Dataset, one: tuple[int, ...], other: tuple[int, ...]) -> float | None:
+    """The tests that the points at two places in the grid both got right, if they were counted."""
+    if "both_correct" in result:
+        return result.both_correct.values[one + other]
+    cells = np.ravel_multi_index(np.transpose([one, other]), result.accuracy.shape)
+    if np.isin(cells, best_cells(result)).all():
+        return result.best_both_correct.values[one[:2] + other[:2]]
+    return None
+
+
+def class_table(result: xr.Dataset, point: Point | None = None) -> pd.DataFrame:
+    """How well each class is recognized.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        From `compare` or `open_result`.
+    point : (subspace, classifier, dimension), optional
+        By default, the winner.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By label, in natural order: `size` (images), `tested` and `correct` (tests), `recall` and
+        `precision`. A class that is never tested has no recall, and one that is never predicted
+        no precision.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from bigsubspace import compare
+    >>> class_table(compare(*load_digits(return_X_y=True), dimensions=9))["size"].sum().item()
+    1797
+    """
+    truth, predicted, counts = confusion_cells(result, chosen_point(result, point))
+    labels = result.label.values
+    tested, named, correct = (
+        pd.Series(np.bincount(codes, weights, len(labels)).astype(np.int64))
+        for codes, weights in [
+            (truth, counts),
+            (predicted, counts),
+            (truth, counts * (truth == predicted)),
+        ]
+    )
+    columns = {"size": result.class_size.values, "tested": tested, "correct": correct}
+    table = pd.DataFrame(columns | {"recall": correct / tested, "precision": correct / named})
+    return table.set_axis(pd.Index(labels, name="label")).iloc[index_natsorted(labels.tolist())]
 
 
 def confusion_matrix(
@@ -56,33 +176,26 @@ def confusion_matrix(
 def confusion_cells(result: xr.Dataset, point: Point) -> list[np.ndarray]:
     """The true class number, the predicted one and the count of each cell that is not empty."""
     check_defined(result, point)
-    places = [result.indexes[name].get_loc(at) for name, at in zip(POINT, point, strict=True)]
-    own = result.confusion_point.values == np.ravel_multi_index(places, result.accuracy.shape)
-    return [result[f"confusion_{name}"].values[own] for name in ("truth", "predicted", "count")]
+    cell = np.ravel_multi_index(_place(result, point), result.accuracy.shape)
+    own = result.confusion_point.values == cell
+    if not own.any():
+        raise InputError(
+            f"So large a comparison keeps the confusions of each pairing's best point only, "
+            f"and {point} is not one. To see its own, compare again with dimensions={point[2]}."
+        )
+    names = ("truth", "predicted", "count")
+    return [result[f"confusion_{name}"].values[own].astype(np.int64) for name in names]
 
 
 def check_defined(result: xr.Dataset, point: Point) -> None:
     """Refuse a point that the result lacks, or that is undefined."""
-    if reason := _at(result, point).reason.item():
+    if reason := result.reason.values[_place(result, point)]:
         raise InputError(f"{point} is undefined: {reason}.")
 
 
-def save_result(result: xr.Dataset, path: Url, *, force: bool = False) -> None:
-    """Write a result as Zarr, which plain xarray opens too. `force` replaces an earlier output."""
-    if not isinstance(result, xr.Dataset):
-        raise InputError("save_result takes the result first, and then the path.")
-    save_arrays(path, "result", result, force)
-
-
-def open_result(path: Url) -> xr.Dataset:
-    """Read a saved result, checking every chunk."""
-    result = migrated(load_arrays(path, "result"))
-    result.encoding["source"] = str(Location.of(path))  # As xarray notes it of what it opens.
-    return result
-
-
-def _at(result: xr.Dataset, point: Point) -> xr.Dataset:
+def _place(result: xr.Dataset, point: Point) -> tuple[int, ...]:
+    """Where a point is in the grid."""
     for name, value in zip(POINT, point, strict=True):
         if value not in result.indexes[name]:
             raise InputError(f"The result has no {name} {value!r}, only {result[name].values}.")
-    return result[["correct", "both_correct", "reason"]].sel(dict(zip(POINT, point, strict=True)))
+    return tuple(result.indexes[name].get_loc(at) for name, at in zip(POINT, point, strict=True))

@@ -1,5 +1,6 @@
 """The result of a comparison as an xarray.Dataset."""
 
+from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
@@ -9,57 +10,93 @@ import xarray as xr
 from bigsubspace.core.subspaces.protocol import Found, Subspace
 from bigsubspace.engine.jobs import Job
 from bigsubspace.estimators.inputs import pixel_dims
-from bigsubspace.evaluation.grid import Outcome
+from bigsubspace.evaluation.judging.grid import MOST_PAIRED_POINTS, Outcome
+from bigsubspace.evaluation.judging.tally import (
+    MISTAKE,
+    MISTAKES_KEPT,
+    SparseCounts,
+    Tally,
+)
+from bigsubspace.evaluation.queries import NOT_TRIED, OTHER_POINT, POINT, chance_levels
+from bigsubspace.evaluation.selection import SHARED_TRAINING
 from bigsubspace.evaluation.setup import Comparison
-from bigsubspace.evaluation.significance import mcnemar_p, wilson_bounds
-from bigsubspace.evaluation.tally import MISTAKE, MISTAKES_KEPT
+from bigsubspace.evaluation.significance import Bundles, wilson_bounds
+from bigsubspace.evaluation.splitting.units import Units
 
-POINT = ("subspace", "classifier", "dimension")
-OTHER_POINT = tuple(f"other_{name}" for name in POINT)
+Variables = dict[str, Any]
 
 
-def make_result(setup: Comparison, outcome: Outcome, shown: list[Found]) -> xr.Dataset:
-    """Lay the tally out on the full grid, with NaN at each point that some fold left undefined."""
-    job, names = setup.job, (list(setup.subspaces), list(setup.classifiers), setup.dimensions)
-    shape = len(setup.subspaces), len(setup.classifiers), len(setup.dimensions)
-    reason, cells = _reasons(setup, outcome, shape)
-    defined = (reason == "").ravel()[cells]
-    tally, c = outcome.tally, job.n_classes
+@dataclass(frozen=True)
+class Grid:
+    """Where the points of a tally lie among all (subspace, classifier, dimension).
 
-    def on_grid(values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
-        grid = np.full((reason.size, *values.shape[1:]), fill)
-        grid[cells[defined]] = values[defined]
-        return grid.reshape(*shape, *values.shape[1:])
+    Attributes
+    ----------
+    reason : ndarray over the grid
+        Why a point is undefined, or "".
+    cells : ndarray of shape (points,)
+        The flat place in the grid of each point of the tally.
+    """
 
+    reason: np.ndarray
+    cells: np.ndarray
+
+    @classmethod
+    def of(cls, setup: Comparison, outcome: Outcome) -> "Grid":
+        """The grid, in which a point that any fold left undefined is undefined."""
+        shape = len(setup.subspaces), len(setup.classifiers), len(setup.dimensions)
+        return cls(*_reasons(setup, outcome, shape))
+
+    @property
+    def defined(self) -> np.ndarray:
+        """Whether each point of the tally is defined."""
+        return (self.reason == "").ravel()[self.cells]
+
+    def laid_out(self, values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
+        """Values for the points of the tally along the first axis, on the grid."""
+        grid, defined = np.full((self.reason.size, *values.shape[1:]), fill), self.defined
+        grid[self.cells[defined]] = values[defined]
+        return grid.reshape(*self.reason.shape, *values.shape[1:])
+
+
+def bundled(tally: Tally, units: Units, metric: str) -> tuple[Bundles, np.ndarray]:
+    """The tests by bundle under a metric, and each point's right answers in each bundle."""
+    sizes, kind = units.class_tested[units.class_tested > 0], int(metric == "balanced")
+    used, repeats = tally.bundle_tested[0] > 0, sizes.sum() / units.n_images
+    tested = tally.bundle_tested[kind, used]
+    correct = tested - tally.bundle_wrong[kind][:, used]
+    if metric != "balanced":
+        return Bundles(tested, units.n_images, units.count, repeats), correct
+    weights = sizes.mean() / sizes
+    worth = sizes.sum() ** 2 / (sizes @ weights**2) / repeats  # Kish's effective size.
+    scale = sizes.sum() / tested.sum()
+    return Bundles(tested * scale, worth, units.count, repeats * weights.min()), correct * scale
+
+
+def inflation(setup: Comparison) -> float:
+    """The variance of a rate, over the variance that its tests show."""
+    return SHARED_TRAINING if sum(setup.job.folds) > 1 else 1.0
+
+
+def make_result(
+    setup: Comparison, units: Units, grid: Grid, outcome: Outcome, shown: list[Found]
+) -> xr.Dataset:
+    """Lay the tally out on the full grid, with NaN at each point that is undefined."""
+    job, tally = setup.job, outcome.tally
     fold_tested = tally.tested.counts
-    wrong = np.zeros((len(fold_tested), len(cells)))
+    wrong = np.zeros((len(fold_tested), len(grid.cells)))
     wrong.flat[tally.wrong.keys] = tally.wrong.counts
-    correct, tested = on_grid(tally.both_right.diagonal()), int(fold_tested.sum())
-    lower, upper = wilson_bounds(correct / tested, tested)
-    both = on_grid(np.moveaxis(on_grid(tally.both_right), -1, 0))
-    alike = np.einsum("sckTck->sTck", both)
-    point, pair = np.divmod(tally.confusion.keys, c * c)
-    counted = defined[point]
-    mistakes = on_grid(tally.mistakes, np.array((np.nan, -1, -1, -1), MISTAKE))
+    mistakes = grid.laid_out(tally.mistakes, np.array((np.nan, -1, -1, -1), MISTAKE))
     worst = (*POINT, "mistake")
-    variables: dict[str, Any] = {
-        "accuracy": (POINT, correct / tested),
-        "lower": (POINT, lower),
-        "upper": (POINT, upper),
-        "correct": (POINT, correct),
-        "tested": tested,
-        "reason": (POINT, reason.astype(str)),
-        "fold_accuracy": ((*POINT, "fold"), on_grid(1 - wrong.T / fold_tested)),
+    variables: Variables = {
+        **_rates(setup, units, grid, tally),
+        "tested": units.n_images,
+        "units": units.count,
+        "overlap": units.overlap,
+        **chance_levels(units.class_tested),
+        "reason": (POINT, grid.reason.astype(str)),
+        "fold_accuracy": ((*POINT, "fold"), grid.laid_out(1 - wrong.T / fold_tested)),
         "fold_tested": ("fold", fold_tested),
-        "p_value": (
-            ("subspace", "other_subspace", *POINT[1:]),
-            mcnemar_p(correct[:, None] - alike, correct[None] - alike),
-        ),
-        "both_correct": ((*POINT, *OTHER_POINT), both),
-        "confusion_point": ("cell", cells[point[counted]]),
-        "confusion_truth": ("cell", pair[counted] // c),
-        "confusion_predicted": ("cell", pair[counted] % c),
-        "confusion_count": ("cell", tally.confusion.counts[counted]),
         **{f"mistake_{name}": (worst, mistakes[name].copy()) for name in MISTAKE.names or ()},
         "shrinkage": (("subspace", "fold"), np.array(outcome.shrinkages).T),
         "standardize": ("subspace", [each.view.standardizes for each in job.subspaces]),
@@ -67,14 +104,72 @@ def make_result(setup: Comparison, outcome: Outcome, shown: list[Found]) -> xr.D
         "is_principal": ("subspace", [each.method.is_principal for each in job.subspaces]),
         "uses_labels": ("subspace", [each.method.uses_labels for each in job.subspaces]),
         "n_steps": ("subspace", [len(each.view.preparation) for each in job.subspaces]),
+        "most_dimensions": ("subspace", setup.most_dimensions),
         "class_size": ("label", job.counts),
+        "class_tested": ("label", units.class_tested),
         **_subspaces(job, shown),
     }
+    if tally.both_right is not None and grid.reason.size <= MOST_PAIRED_POINTS:
+        both = grid.laid_out(np.moveaxis(grid.laid_out(tally.both_right), -1, 0))
+        variables["both_correct"] = (*POINT, *OTHER_POINT), both
+    if tally.confusions is not None:
+        cells = np.where(grid.defined, grid.cells, -1)
+        variables |= confusion_variables(tally.confusions, cells, units.class_tested)
+    names = list(setup.subspaces), list(setup.classifiers), setup.dimensions
     axes = dict(zip(POINT, names, strict=True))
     coords = axes | dict(zip(OTHER_POINT, axes.values(), strict=True))
     folds = np.arange(len(fold_tested)) if setup.folds.names is None else setup.folds.names
     coords |= {"fold": folds, "label": setup.labels.classes, "mistake": np.arange(MISTAKES_KEPT)}
-    return xr.Dataset(variables, coords, {"date": date.today().isoformat()})
+    unit = "image" if units.groups is None else "group"
+    attrs = {"date": date.today().isoformat(), "metric": setup.metric, "unit": unit}
+    return xr.Dataset(variables, coords, attrs)
+
+
+def confusion_variables(
+    mistakes: SparseCounts, cells: np.ndarray, class_tested: np.ndarray
+) -> Variables:
+    """The cells that are not empty, from the mistakes of points at these places in the grid.
+
+    A point at place -1 is left out.
+    """
+    c = len(class_tested)
+    point_and_truth = mistakes.keys // c
+    wrong = np.bincount(point_and_truth, mistakes.counts, len(cells) * c).astype(np.int64)
+    right = np.tile(class_tested, len(cells)) - wrong
+    rows = np.flatnonzero(right)
+    counted = mistakes + SparseCounts(rows * c + rows % c, right[rows])
+    point, pair = np.divmod(counted.keys, c * c)
+    kept = cells[point] >= 0
+    count_type = np.promote_types(np.int32, np.min_scalar_type(-class_tested.sum()))
+    return {
+        "confusion_point": ("cell", cells[point[kept]].astype(np.int32)),
+        "confusion_truth": ("cell", (pair[kept] // c).astype(np.int32)),
+        "confusion_predicted": ("cell", (pair[kept] % c).astype(np.int32)),
+        "confusion_count": ("cell", counted.counts[kept].astype(count_type)),
+    }
+
+
+def _rates(setup: Comparison, units: Units, grid: Grid, tally: Tally) -> Variables:
+    """Each point's rates and interval, and its paired tests against the other subspaces."""
+    bundles, correct = bundled(tally, units, "accuracy")
+    accuracy, trials = bundles.rates(correct), bundles.trials(correct)
+    lower, upper = wilson_bounds(accuracy, trials / (inflation(setup) if units.groups else 1))
+    balanced = 1 - tally.bundle_wrong[1].sum(axis=1) / tally.bundle_tested[1].sum()
+    by_bundle, places = grid.laid_out(correct), grid.laid_out(np.arange(len(correct)), 0)
+    pairs = tally.both_right
+    p_values = [
+        bundles.paired_p(own, by_bundle, None if pairs is None else pairs[at, places])
+        for own, at in zip(by_bundle, places, strict=True)
+    ]
+    counts = correct.sum(axis=1) / bundles.least_count
+    rates = {"accuracy": accuracy, "lower": lower, "upper": upper, "correct": counts}
+    return {
+        **{name: (POINT, grid.laid_out(values)) for name, values in rates.items()},
+        "balanced_accuracy": (POINT, grid.laid_out(balanced)),
+        "p_value": (("subspace", "other_subspace", *POINT[1:]), np.array(p_values)),
+        "bundle_correct": ((*POINT, "bundle"), by_bundle),
+        "bundle_tested": ("bundle", bundles.tested),
+    }
 
 
 def _reasons(
@@ -87,7 +182,7 @@ def _reasons(
         request = job.subspaces[pairing.subspace]
         scored[at] = np.isin(dimensions, pairing.wanted)
         data, most = job.shape(request.view), setup.most_dimensions[pairing.subspace]
-        reason[at][~scored[at]] = "not tried unless dimensions asks for it"
+        reason[at][~scored[at]] = NOT_TRIED
         if (beyond := dimensions > most).any():
             reason[at][beyond] = request.method.explain_dimensions(data, dimensions[beyond][0])
         if limit:
@@ -96,7 +191,7 @@ def _reasons(
     return reason, np.flatnonzero(scored)
 
 
-def _subspaces(job: Job, shown: list[Found]) -> dict[str, Any]:
+def _subspaces(job: Job, shown: list[Found]) -> Variables:
     image_shape = job.table.images.row_shape
     found = {at: each for at, each in enumerate(shown) if isinstance(each, Subspace)}
     images = max((len(each.components) for each in found.values()), default=0)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.engine.planning import ROUTES
@@ -24,9 +25,13 @@ from bigsubspace.estimators.names import new_classifier, new_subspace
 from bigsubspace.estimators.sklearn_rules import method_of
 from bigsubspace.estimators.steps import Preprocess, listed_steps
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator, seed_of
-from bigsubspace.evaluation.folds import Folds, held_out, make_folds
+from bigsubspace.evaluation.queries import METRICS
+from bigsubspace.evaluation.splitting.folds import Folds, held_out, make_folds
+from bigsubspace.storage.dataset import FRAME_OF
 
 DEFAULT_DIMENSIONS = 50
+# Of the dimensions that no subspace can reach, a result lists so many, each with its reason.
+UNREACHABLE_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,10 @@ class Comparison:
         Every number of dimensions that any pairing is tried in.
     most_dimensions : list of int
         How many each subspace can have.
+    metric : str
+        Which rate picks the winner.
+    files : Source or None
+        The path of each image's file, where the images are frames.
     """
 
     job: Job
@@ -50,6 +59,8 @@ class Comparison:
     classifiers: dict[str, BaseEstimator]
     dimensions: np.ndarray
     most_dimensions: list[int]
+    metric: str
+    files: Source | None
 
 
 def set_up(
@@ -65,6 +76,7 @@ def set_up(
     preprocess: Preprocess,
     standardize: bool,
     refit: bool,
+    metric: str,
     solver: str,
     random_state: Seed,
 ) -> Comparison:
@@ -80,6 +92,7 @@ def set_up(
     if len(solvers) > 1:
         raise InputError(f"A comparison takes one route, and {sorted(solvers)} are both asked for.")
     check_choice("solver", solver := min(solvers, default="auto"), ("auto", *ROUTES))
+    check_choice("metric", metric, METRICS)
     if test is not None and not (isinstance(test, tuple | list) and len(test) == 2):
         raise InputError("test must be a pair, as in test=(other.images, other.label).")
     if test is not None and (groups is not None or not isinstance(cv, int) or cv != 5):
@@ -128,7 +141,14 @@ def set_up(
         pairings += own
     job = replace(job, subspaces=tuple(requests), pairings=tuple(pairings))
     tried = reduce(np.union1d, (each.wanted for each in pairings), tried)
-    return Comparison(job, labels, folds, subspaces, classifiers, tried, most)
+    files = _files_of_frames(images)
+    return Comparison(job, labels, folds, subspaces, classifiers, tried, most, metric, files)
+
+
+def _files_of_frames(images: tuple[object, ...]) -> Source | None:
+    files = [getattr(each, "coords", {}).get(FRAME_OF) for each in images]
+    is_known = all(each is not None and each.ndim == 1 for each in files)
+    return column_source(*files) if is_known else None
 
 
 def _to_full_size(pairing: Pairing, size: int) -> Pairing:
@@ -164,4 +184,4 @@ def _dimensions(wanted: Any, most: int) -> np.ndarray:
             f"These subspaces have at most {most:,} dimensions, and none so low was asked for. "
             f"Ask for dimensions from 1 to {most:,}."
         )
-    return dimensions
+    return dimensions[: np.searchsorted(dimensions, most, side="right") + UNREACHABLE_KEPT]

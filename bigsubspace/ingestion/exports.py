@@ -76,6 +76,19 @@ def export(
     return counts
 
 
+def write_table(
+    url: Url, kind: str, columns: Mapping[str, np.ndarray | da.Array], force: bool
+) -> None:
+    """Write columns that are all in memory, or all lazy in the same chunks, as `kind` asks."""
+    first = next(iter(columns.values()))
+    if kind != "file":
+        write_columns(url, columns, kind=kind, force=force)
+    elif isinstance(first, da.Array):
+        write_csv(url, map(pd.DataFrame, _batches(dict(columns), first.chunks[0])), force)
+    else:
+        write_csv(url, [pd.DataFrame(columns)], force)
+
+
 def _names_apart(given: list[str], results: dict[str, da.Array]) -> dict[str, str]:
     """What each of the store's columns is called in the output. A clash adds `_given`."""
     new = set(results)

@@ -1,5 +1,6 @@
 """The answer of a comparison in a few sentences and one table. Nothing here draws."""
 
+import shlex
 from dataclasses import dataclass
 from html import escape
 
@@ -8,7 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from bigsubspace.errors import InputError
-from bigsubspace.evaluation.queries import Point, best_points, mcnemar
+from bigsubspace.evaluation.queries import (
+    NOT_TRIED,
+    Point,
+    check_result,
+    chosen_point,
+    mcnemar,
+    ranked_points,
+    ranking_variable,
+)
+
+__all__ = ["check_result", "chosen_point", "ranked_points"]
 
 SIGNIFICANCE = 0.05
 UNDEFINED = "undefined"
@@ -26,11 +37,14 @@ class Summary:
     table : pandas.DataFrame
         Text: the percentage recognized, with the margins of its 95% interval, for each classifier
         (rows) and subspace (columns).
+    cautions : tuple of str
+        What else a reader should know, with what to do about it.
     """
 
     headline: str
     dimension: int
     table: pd.DataFrame
+    cautions: tuple[str, ...] = ()
 
     @property
     def caption(self) -> str:
@@ -38,12 +52,14 @@ class Summary:
         return f"Recognition rate in percent at k = {self.dimension}, with its 95% interval"
 
     def __repr__(self) -> str:
-        return f"{self.headline}\n\n{self.caption}\n{self.table.to_string()}"
+        table = f"{self.caption}\n{self.table.to_string()}"
+        return "\n\n".join([self.headline, *self.cautions, table])
 
     def _repr_html_(self) -> str:
         # The classes stop a notebook from reading "$" in a name as mathematics.
+        words = "".join(f"<p>{escape(text)}</p>" for text in (self.headline, *self.cautions))
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(self.headline)}</p>'
+            f'<div class="tex2jax_ignore mathjax_ignore">{words}'
             f"<p><b>{self.caption}</b></p>{self.table.to_html(border=0)}</div>"
         )
 
@@ -70,72 +86,142 @@ def summary(result: xr.Dataset, dimension: int | None = None) -> Summary:
     at = result[["accuracy", "lower", "upper"]].sel(dimension=dimension)
     cells = np.vectorize(rate_text, [object])(at.accuracy.values, at.lower.values, at.upper.values)
     table = pd.DataFrame(cells.T, result.classifier.values, result.subspace.values)
-    return Summary(headline(result), dimension, table)
+    return Summary(headline(result), dimension, table, tuple(cautions(result)))
 
 
 def headline(result: xr.Dataset) -> str:
-    """Which pairing wins, at which k, and whether its lead is significant."""
+    """Which point wins, what it can be expected to recognize, and whether its lead is real."""
     ranked = ranked_points(result)
     if not ranked:
         return f"No pairing could be scored: {result.reason.values.flat[0]}."
     best, *others = ranked
-    accuracy, lower, upper = rates_at(result, best)
-    if not accuracy:
+    if not rates_at(result, best)[0]:
         return (
             "No pairing recognizes any test image, as happens when no tested class is in its "
             "training set. Check which columns hold the labels and the groups or folds."
         )
+    by = " by balanced accuracy" if result.metric == "balanced" else ""
     sentences = [
-        f"{'The best pairing is' if others else 'The one pairing scored is'} {point_text(best)}: "
-        f"it recognizes {accuracy:.2%} of {int(result.tested):,} test images (95% interval "
-        f"{lower:.2%} to {upper:.2%})."
+        f"{f'The best pairing{by} is' if others else 'The one pairing scored is'} "
+        f"{point_text(best)}.",
+        _rate(result, best),
+        _against_chance(result, best),
+        *([_lead(result, best, others[0])] if others else []),
     ]
-    if others:
-        sentences.append(_lead(result, best, others[0]))
-    if (result.accuracy.notnull().sum("dimension") > 1).any():
+    if overlap := int(result.overlap):
         sentences.append(
-            "Each k was picked on the images that score it, which makes a best rate a little "
-            "optimistic."
+            f"{overlap:,} of the test images {'has' if overlap == 1 else 'have'} an identical "
+            "image, or a frame of the same file, in the training set, which flatters these rates."
         )
     return " ".join(sentences)
 
 
-def _lead(result: xr.Dataset, best: Point, second: Point) -> str:
-    accuracy, p = rates_at(result, second)[0], mcnemar(result, best, second)
-    if accuracy == rates_at(result, best)[0]:
-        return f"It ties with {point_text(second)}."
-    verdict = "significant" if p < SIGNIFICANCE else "not significant"
+def _rate(result: xr.Dataset, best: Point) -> str:
+    tested, units = int(result.tested), int(result.units)
+    images = f"{tested:,} test image{'s' * (tested > 1)}"
+    if result.unit == "group" or units < tested:
+        images += f" in {units:,} {'groups' if result.unit == 'group' else 'independent sets'}"
+    names = ("selected_accuracy", "selected_lower", "selected_upper")
+    rate, lower, upper = (result[name].item() for name in names)
+    tried = int(result.accuracy.count())
+    if np.isnan(rate):
+        rate, lower, upper = rates_at(result, best)
+        return (
+            f"It recognizes {rate:.2%} of {images} (95% interval {lower:.2%} to {upper:.2%}). "
+            f"This result, of version {result.version}, does not allow for groups, copies or the "
+            "choice of the best point, so it is optimistic."
+        )
+    does = (
+        "has a balanced rate of {:.2%} on"
+        if result.metric == "balanced"
+        else "recognizes {:.2%} of"
+    )
+    interval = f"(95% interval {lower:.2%} to {upper:.2%})"
+    if tried == 1:
+        return f"It {does.format(rate)} {images} {interval}."
+    own = result[ranking_variable(result)].loc[best].item()
     return (
-        f"Its lead over {point_text(second)} ({accuracy:.2%}) is {verdict} "
-        f"(McNemar's test, p {p_text(p, '= ')})."
+        f"Allowing for its choice among {tried:,} points, it {does.format(rate)} new images "
+        f"{interval}; it scored {own:.2%} on the {images} that chose it."
     )
 
 
-def check_result(result: object) -> None:
-    """Refuse anything but a whole result of `compare`."""
-    if not isinstance(result, xr.Dataset) or "both_correct" not in result:
-        raise InputError(
-            f"This {type(result).__name__} is not the result of a comparison. Pass what bs.compare "
-            "or bs.open_result returns."
+def _against_chance(result: xr.Dataset, best: Point) -> str:
+    accuracy, balanced = (result[x].loc[best].item() for x in ("accuracy", "balanced_accuracy"))
+    chance, balanced_chance = result.chance.item(), result.balanced_chance.item()
+    if result.metric == "balanced":
+        return (
+            f"Chance is {balanced_chance:.2%}. Its plain rate is {accuracy:.2%}, where always "
+            f"naming the largest class gives {chance:.2%}."
         )
-    if result.accuracy.ndim != 3 or result.both_correct.shape != 2 * result.accuracy.shape:
-        raise InputError("This is a selection from a result. Pass the whole result.")
+    return (
+        f"Chance, by always naming the largest class, is {chance:.2%}. Its balanced rate, the "
+        f"mean over the classes, is {balanced:.2%}, where chance is {balanced_chance:.2%}."
+    )
 
 
-def ranked_points(result: xr.Dataset) -> list[Point]:
-    """Each pairing at its best k, best first."""
-    check_result(result)
-    return [(x.subspace, x.classifier, int(x.dimension)) for x in best_points(result).itertuples()]
+def _lead(result: xr.Dataset, best: Point, second: Point) -> str:
+    own, rival = (result[ranking_variable(result)].loc[x].item() for x in (best, second))
+    if round(own - rival, 10) == 0:
+        return f"It ties with {point_text(second)}."
+    p, how = result.lead_p.item(), "McNemar's test"
+    if np.isnan(p):
+        p = mcnemar(result, best, second)
+    elif result.accuracy.loc[best[:2]].count() > 1:
+        how += ", allowing for the choice of k"
+    verdict = "significant" if p < SIGNIFICANCE else "not significant"
+    return (
+        f"Its lead over {point_text(second)} ({rival:.2%}) is {verdict} "
+        f"({how}, p {p_text(p, '= ')})."
+    )
 
 
-def chosen_point(result: xr.Dataset, point: Point | None) -> Point:
-    """The point given, or else the best."""
+def cautions(result: xr.Dataset) -> list[str]:
+    """What could not be scored, and whether more dimensions might do better, with the remedies."""
     ranked = ranked_points(result)
-    if not ranked:
-        raise InputError(f"{headline(result)} There is nothing to draw.")
-    if point is not None and (isinstance(point, str) or len(point) != 3):
-        raise InputError(f"point must be a subspace, a classifier and a k, such as {ranked[0]}.")
-    return ranked[0] if point is None else (point[0], point[1], point[2])
+    missing: dict[str, list[str]] = {}
+    for subspace, classifier in zip(
+        *np.nonzero(result.accuracy.isnull().all("dimension").values), strict=True
+    ):
+        name = f"{result.subspace.values[subspace]} + {result.classifier.values[classifier]}"
+        missing.setdefault(str(result.reason.values[subspace, classifier, 0]), []).append(name)
+    found = [
+        f"{', '.join(names)} could not be scored: {reason}.{_remedy(reason)}"
+        for reason, names in missing.items()
+    ]
+    if ranked and "most_dimensions" in result:
+        subspace, classifier, k = ranked[0]
+        reasons, most = (
+            result.reason.loc[subspace, classifier],
+            int(result.most_dimensions.loc[subspace]),
+        )
+        tried = result.dimension.values[reasons.values != NOT_TRIED]
+        if len(tried) > 1 and k == tried[-1] < most:
+            found.append(
+                f"The best k, {k}, is the largest that was tried, so more may do better. Try "
+                f"--dimensions 1-{min(2 * k, most)} (dimensions= in Python)."
+            )
+    return found
+
+
+def _remedy(reason: str) -> str:
+    if reason.startswith("class ") and "training sample" in reason:
+        return (
+            " Leave out the small classes with --min-class-size, or use the classifier rda, or "
+            "--qda-shrinkage."
+        )
+    return (
+        " Ask for fewer dimensions."
+        if "largest usable k" in reason or "dimension" in reason
+        else ""
+    )
+
+
+def fit_command(store: str, out: str) -> str:
+    """The command that fits the winner of the comparison in `out`, quoted for a shell."""
+    # A name that begins with a dash would be read as an option.
+    store, out = (f"./{name}" if name.startswith("-") else name for name in (store, out))
+    return shlex.join(["bigsubspace", "fit", store, "model.zarr", "--from", out])
 
 
 def rates_at(result: xr.Dataset, point: Point) -> list[float]:

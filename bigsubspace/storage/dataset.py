@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 DATASET = "dataset"
 _VERIFYING_THREADS = 4
 _FAULTS_SHOWN = 10
+# The coordinate that names each image's file, where the images are frames.
+FRAME_OF = "frame_of"
 
 
 def open_dataset(
@@ -91,7 +93,10 @@ def open_columns(url: Url, kind: str, choice: RowChoice | None = None) -> "xr.Da
     attrs: dict[str, object] = {"identity": manifest.identity, "format_version": FORMAT_VERSION}
     if choice is not None:
         attrs["row_choice"] = asdict(choice)
-    return xr.Dataset(variables, attrs={**attrs, **(manifest.content or {})})
+    # As a coordinate it stays with the images, through any choice of rows or change of pixels.
+    has_frames = kind == DATASET and {"path", "frame"} <= arrays.keys() and FRAME_OF not in arrays
+    coords = {FRAME_OF: variables["path"]} if has_frames else {}
+    return xr.Dataset(variables, coords, attrs={**attrs, **(manifest.content or {})})
 
 
 def describe(url: Url, storage_options: Mapping[str, Any] | None = None) -> dict[str, Any]:

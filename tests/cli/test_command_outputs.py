@@ -53,7 +53,8 @@ def test_results_outlive_a_report_that_fails(monkeypatch):
     assert "--force" in run(f"{COMPARE} --dimensions 4", 2).stderr
     assert bs.open_result("out/results.zarr").identical(saved)
     run(f"{COMPARE} --dimensions 3 --json")
-    assert {x.name for x in Path("out").iterdir()} == {"report.html", "results.csv", "results.zarr"}
+    tables = {"results.csv", "classes.csv", "predictions.csv"}
+    assert {x.name for x in Path("out").iterdir()} == {"report.html", "results.zarr", *tables}
 
 
 @pytest.mark.parametrize("line", [COMPARE, f"{COMPARE} --force", "demo out"])

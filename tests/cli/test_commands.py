@@ -50,7 +50,8 @@ def test_fashion_from_idx_files_to_a_table_on_two_workers(fashion_folder, tmp_pa
 def test_demo(tmp_path):
     answer = json.loads(run(f"demo {tmp_path} --json").stdout)
     assert answer["best"][0]["accuracy"] > 0.98
-    outputs = {"digits.zarr", "report.html", "results.csv", "results.zarr"}
+    tables = {"results.csv", "classes.csv", "predictions.csv"}
+    outputs = {"digits.zarr", "report.html", "results.zarr", *tables}
     assert {path.name for path in tmp_path.iterdir()} == outputs
 
 

@@ -269,10 +269,10 @@ def reads(monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "cv", "dimensions", "passes"),
     [
-        ((900, 64), 2, [3], 3),
-        ((900, 64), 10, None, 3),
-        ((90, 3000), 10, None, 2),
-        ((90, 3000), "loo", [3], 2),
+        ((900, 64), 2, [3], 4),
+        ((900, 64), 10, None, 4),
+        ((90, 3000), 10, None, 3),
+        ((90, 3000), "loo", [3], 3),
     ],
 )
 def test_reads_of_each_chunk(tmp_path, reads, shape, cv, dimensions, passes):

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from bigsubspace.engine.data.labels import Labels
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
-from bigsubspace.evaluation.folds import make_folds
+from bigsubspace.evaluation.splitting.folds import make_folds
 
 
 def fold_numbers(labels, cv, groups=None, seed=0, rows_a_partition=10**6):

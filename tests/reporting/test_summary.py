@@ -40,13 +40,20 @@ def test_the_headline_agrees_with_a_comparison_made_by_hand(k, verdict):
     interval = binomtest(right[first].sum(), 400).proportion_ci(method="wilson")
     p = binomtest((right[first] > right[second]).sum(), (right[first] ^ right[second]).sum()).pvalue
 
-    text = headline(bs.compare(*train, test=test, classifiers="centroid", dimensions=k))
-    assert text == (
-        f"The best pairing is {first} + centroid at k = {k}: it recognizes "
+    options = {"test": test, "classifiers": "centroid", "dimensions": k}
+    text = headline(bs.compare(*train, **options))
+    assert text.startswith(f"The best pairing is {first} + centroid at k = {k}. Allowing for its")
+    assert f"it scored {right[first].mean():.2%} on the 400 test images that chose it" in text
+    assert text.endswith(
+        f"Its lead over {second} + centroid at k = {k} ({right[second].mean():.2%}) {verdict} "
+        f"(McNemar's test, {'p < 0.001' if p < 0.001 else f'p = {p:.3f}'})."
+    )
+    assert headline(bs.compare(*train, subspaces=first, **options)) == (
+        f"The one pairing scored is {first} + centroid at k = {k}. It recognizes "
         f"{right[first].mean():.2%} of 400 test images (95% interval {interval.low:.2%} to "
-        f"{interval.high:.2%}). Its lead over {second} + centroid at k = {k} "
-        f"({right[second].mean():.2%}) {verdict} (McNemar's test, "
-        f"{'p < 0.001' if p < 0.001 else f'p = {p:.3f}'})."
+        f"{interval.high:.2%}). Chance, by always naming the largest class, is 25.00%. Its "
+        f"balanced rate, the mean over the classes, is {right[first].mean():.2%}, where chance "
+        "is 25.00%."
     )
 
 
@@ -55,7 +62,7 @@ def test_the_table_is_at_the_largest_k_of_lda_and_names_stay_text(digits):
     summary = bs.summary(result)
     assert summary.dimension == 9
     assert "It ties with lda + same at k = 9." in summary.headline
-    assert "optimistic" in summary.headline
+    assert "Allowing for its choice among 118 points" in summary.headline
     rate = result.accuracy.loc["pca", "same", 9].item()
     assert summary.table.loc["same", "pca"].startswith(f"{100 * rate:.2f} (-")
     assert "<b>$x$</b>" in str(summary)

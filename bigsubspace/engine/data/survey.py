@@ -36,9 +36,11 @@ class Survey:
     averaged: np.ndarray | None = None
     picked: tuple[int, ...] = ()
 
-    def over(self, table: Table) -> tuple[Sample, Means, dict[int, np.ndarray]]:
+    def over(
+        self, table: Table, sharing: "Sharing | None" = None
+    ) -> tuple[Sample, Means, dict[int, np.ndarray]]:
         """The sample, the means and the picked rows. One that was not asked for is None."""
-        sample, means, picked = table.reduce("survey", self)
+        sample, means, picked = (sharing and sharing(self)) or table.reduce("survey", self)
         return sample, means, dict(picked)
 
     def __call__(self, blocks: Iterator[Block]) -> list[Any]:
@@ -58,6 +60,10 @@ class Survey:
                 (row, pixels[row - block.start].copy()) for row in self.picked if row in rows
             ]
         return [sample, means, tuple(picked)]
+
+
+# Carries out a survey within a pass over the same table that is made anyway, or else gives None.
+Sharing = Callable[[Survey], list[Any] | None]
 
 
 def fetch_rows(source: Source, rows: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -16,7 +16,11 @@ from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.inputs import column_source
-from bigsubspace.evaluation import fold_rules
+from bigsubspace.evaluation.splitting import fold_rules
+from bigsubspace.evaluation.splitting.copies import Ties
+
+# In a column of folds, these values mark the images that are never tested, in any letter case.
+TRAINING_NAMES = ("-1", "-1.0", "train", "training")
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,30 @@ class Division:
 
 @dataclass(frozen=True)
 class Folds:
-    """A whole cross-validation. One whose test sets overlap takes a division for each."""
+    """A whole cross-validation. One whose test sets overlap takes a division for each.
+
+    Attributes
+    ----------
+    groups : Labels or None
+        The census of the groups, if any were given.
+    n_dealt : int
+        The number of folds if they are of our making, and else 0.
+    union : Division or None
+        Where there are several divisions, one that tests the rows which any of them does.
+    """
 
     divisions: list[Division]
     description: str
     names: np.ndarray | None = None
     leave_one_out: bool = False
+    groups: Labels | None = None
+    n_dealt: int = 0
+    union: Division | None = None
+
+    @property
+    def tested_once(self) -> Division:
+        """A division that tests each tested row once."""
+        return self.union or self.divisions[0]
 
 
 def make_folds(table: Table, labels: Labels, cv: Any, groups: Any, seed: int) -> Folds:
@@ -57,10 +79,9 @@ def make_folds(table: Table, labels: Labels, cv: Any, groups: Any, seed: int) ->
         if not 2 <= int(cv) <= most:
             raise InputError(f"cv is {cv}, but {most:,} {what} make from 2 to {most:,} folds.")
         if grouped:
-            return _whole_groups(table, labels, grouped, int(cv), seed)
-        seen = np.pad(labels.census.cumsum(axis=0), ((1, 0), (0, 0)))
-        rule = fold_rules.Stratified(int(cv), seed, table.bounds, seen)
-        return Folds([Division(int(cv), rule)], f"{cv} stratified folds")
+            return whole_groups(table, labels, grouped, int(cv), seed, Ties())
+        rule = stratified(table, labels.census, int(cv), seed)
+        return Folds([Division(int(cv), rule)], f"{cv} stratified folds", n_dealt=int(cv))
     if groups is not None:
         raise InputError("cv gives each image's fold already, so groups would go unused. Drop one.")
     if cv is None or np.isscalar(cv):
@@ -73,11 +94,17 @@ def held_out(n_train: int) -> Folds:
     return Folds([Division(1, partial(fold_rules.after, n_train))], "a separate test set")
 
 
+def stratified(table: Table, census: np.ndarray, count: int, seed: int) -> fold_rules.Stratified:
+    """The rule of `count` stratified folds, from the size of each class in each partition."""
+    seen = np.pad(census.cumsum(axis=0), ((1, 0), (0, 0)))
+    return fold_rules.Stratified(count, seed, table.bounds, seen)
+
+
 def _by_column(table: Table, values: Any, what: str) -> Folds:
     column = Labels.count(table, column_source(values), what)
     names = column.classes.tolist()
-    always_trains = ("-1", "-1.0") if what == "fold" else ()
-    tested = [at for at in index_natsorted(names) if str(names[at]) not in always_trains]
+    always_trains = TRAINING_NAMES if what == "fold" else ()
+    tested = [at for at in index_natsorted(names) if _folded(names[at]) not in always_trains]
     if len(names) < 2 or not tested:
         raise InputError(
             f"Every image is in {what} {names[0]!r}, which leaves none to train on or none to "
@@ -89,31 +116,49 @@ def _by_column(table: Table, values: Any, what: str) -> Folds:
         len(tested), partial(fold_rules.look_up, column.keys, folds), (column.source,)
     )
     kind = "given folds" if what == "fold" else "folds of one group each"
-    return Folds([division], f"{len(tested):,} {kind}", column.classes[tested])
+    description = f"{len(tested):,} {kind}"
+    if len(tested) == 1:
+        description = f"the given split, tested on {names[tested[0]]!r}"
+    groups = column if what == "group" else None
+    return Folds([division], description, column.classes[tested], groups=groups)
 
 
-def _whole_groups(table: Table, labels: Labels, groups: Labels, count: int, seed: int) -> Folds:
-    """Put each group, largest first, in the fold that has least of its classes."""
-    pairs = partial(fold_rules.count_pairs, labels.keys, groups.keys)
+def _folded(name: object) -> str:
+    return (name.decode(errors="replace") if isinstance(name, bytes) else str(name)).casefold()
+
+
+def whole_groups(
+    table: Table, labels: Labels, groups: Labels, count: int, seed: int, ties: Ties
+) -> Folds:
+    """Put each group, largest first, in the fold that has least of its classes.
+
+    The groups in a set of the `ties` go as one.
+    """
+    leaders = ties.leaders_of(np.arange(len(groups.keys)))
+    pairs = partial(fold_rules.count_pairs, labels.keys, groups.keys, leaders)
     cells = table.scan_sum("labels", pairs, labels.source, groups.source)
     group_of, class_of = np.divmod(cells.keys, len(labels.keys))
     edges = np.searchsorted(group_of, np.arange(len(groups.keys) + 1))
     shares = cells.counts / labels.counts[class_of]
     filled, sizes = np.zeros((len(labels.keys), count)), np.zeros(count, int)
-    group_sizes, folds = groups.counts, np.empty(len(groups.keys), int)
+    group_sizes = np.bincount(leaders, groups.counts, len(leaders)).astype(int)
+    folds = np.empty(len(leaders), int)
     for group in np.lexsort((np.random.default_rng(seed).random(len(folds)), -group_sizes)):
         own = slice(edges[group], edges[group + 1])
         fold = np.lexsort((sizes, shares[own] @ filled[class_of[own]]))[0]
         folds[group] = fold
         filled[class_of[own], fold] += shares[own]
         sizes[fold] += group_sizes[group]
-    division = Division(count, partial(fold_rules.look_up, groups.keys, folds), (groups.source,))
-    return Folds([division], f"{count} stratified folds of whole groups")
+    rule = partial(fold_rules.look_up, groups.keys, folds[leaders])
+    division = Division(count, rule, (groups.source,))
+    description = f"{count} stratified folds of whole groups"
+    return Folds([division], description, groups=groups, n_dealt=count)
 
 
 def _from_splitter(table: Table, labels: Labels, splitter: Any, groups: Any) -> Folds:
     n = len(table)
     codes, _ = labels.attach(table).numbers()
+    grouped = None
     if groups is not None:
         grouped = Labels.count(table, column_source(groups), "group")
         groups = grouped.classes[grouped.attach(table).numbers()[0]]
@@ -142,4 +187,6 @@ def _from_splitter(table: Table, labels: Labels, splitter: Any, groups: Any) -> 
     divisions = [
         Division(int(own.max()) + 1, fold_rules.as_given, (Source(own),)) for own in columns
     ]
-    return Folds(divisions, f"{sum(d.count for d in divisions):,} folds from {name}")
+    union = Division(1, fold_rules.as_given, (Source(reduce(np.maximum, columns).clip(max=0)),))
+    description = f"{sum(each.count for each in divisions):,} folds from {name}"
+    return Folds(divisions, description, groups=grouped, union=union)

@@ -1,12 +1,15 @@
-"""Rules by which each worker finds the fold numbers of its own partition."""
+"""Rules by which each worker finds the fold and the bundle of each row of its own partition."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from bigsubspace.core.sampling import row_keys
 from bigsubspace.engine.data.labels import encode
+from bigsubspace.engine.data.partitions import Coder
 from bigsubspace.engine.data.passes import ALWAYS_TRAIN
-from bigsubspace.evaluation.tally import SparseCounts
+from bigsubspace.evaluation.judging.tally import BUNDLES, SparseCounts
+from bigsubspace.evaluation.splitting.copies import Ties
 
 
 def after(n_train: int, start: int, codes: np.ndarray) -> np.ndarray:
@@ -58,6 +61,31 @@ class Stratified:
         return places % self.count
 
 
+@dataclass(frozen=True)
+class StratifiedSets:
+    """Stratified folds in which each set of tied rows is dealt as one, in its leader's class.
+
+    Attributes
+    ----------
+    leading : Stratified
+        Deals the other rows. It has a last class more, in which the `followers` wait.
+    followers, folds : ndarray
+        The rows that do not lead their sets, rising, and the fold of each.
+    """
+
+    leading: Stratified
+    followers: np.ndarray
+    folds: np.ndarray
+
+    def __call__(self, start: int, codes: np.ndarray) -> np.ndarray:
+        own = slice(*np.searchsorted(self.followers, [start, start + len(codes)]))
+        places, codes = self.followers[own] - start, codes.copy()
+        codes[places] = self.leading.seen.shape[1] - 1
+        folds = self.leading(start, codes)
+        folds[places] = self.folds[own]
+        return folds
+
+
 def _permuted(
     ranks: np.ndarray, codes: np.ndarray, sizes: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
@@ -82,11 +110,56 @@ def _permuted(
 def count_pairs(
     class_keys: np.ndarray,
     group_keys: np.ndarray,
+    leaders: np.ndarray,
     start: int,
     labels: np.ndarray,
     groups: np.ndarray,
 ) -> SparseCounts:
-    """Rows by ``group * c + class``, from which whole groups are dealt to folds."""
+    """Rows by ``group * c + class``, from which whole groups are dealt to folds.
+
+    A group is counted under the number that `leaders` has for it.
+    """
     return SparseCounts.of(
-        encode(group_keys, groups) * len(class_keys) + encode(class_keys, labels)
+        leaders[encode(group_keys, groups)] * len(class_keys) + encode(class_keys, labels)
     )
+
+
+def count_tested(coder: Coder, n_classes: int, start: int, *columns: np.ndarray) -> np.ndarray:
+    """How many rows of each class are tested."""
+    codes, folds = coder(start, *columns)
+    return np.bincount(codes[folds >= 0], minlength=n_classes)
+
+
+def numbers_at(coder: Coder, rows: np.ndarray, start: int, *columns: np.ndarray) -> np.ndarray:
+    """The class and fold numbers of those of the rising `rows` that are in this partition."""
+    numbers = np.array(coder(start, *columns))
+    first, last = np.searchsorted(rows, [start, start + numbers.shape[1]])
+    return numbers[:, rows[first:last] - start]
+
+
+@dataclass(frozen=True)
+class Bundler:
+    """Deals the units of evidence into `BUNDLES` bundles, at random if there are more than that.
+
+    Bundles are independent wherever units are, so a tally by bundle is all that intervals and
+    paired tests need, and its size does not grow with the images.
+
+    Attributes
+    ----------
+    count : int
+        The number of groups, or of images where there are no groups.
+    ties : Ties
+        Of those groups or images. A set is one unit.
+    group_keys : ndarray or None
+        The distinct values of the column of groups.
+    """
+
+    count: int
+    ties: Ties
+    group_keys: np.ndarray | None = None
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """The bundle of each image, from its group if there are groups, or else from its row."""
+        numbers = values if self.group_keys is None else encode(self.group_keys, values)
+        units = self.ties.leaders_of(numbers)
+        return units if self.count <= BUNDLES else (row_keys(units, 1) % BUNDLES).astype(np.intp)

@@ -10,13 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigsubspace.core.rules.protocol import Limit, Verdicts
-from bigsubspace.engine.jobs import Pairing, tighter
-from bigsubspace.evaluation.tally import Tally
+from bigsubspace.engine.jobs import Job, Pairing, tighter
+from bigsubspace.evaluation.judging.tally import BUNDLES, MISTAKE, MISTAKES_KEPT, Tally
 
 # The verdicts that a task holds before it tallies them: points times images.
 VERDICTS_HELD = 2**21
 # A verdict, its confidence, and the keys and masks by which it is counted.
 BYTES_PER_VERDICT = 64
+# Past these, confusions and paired counts are kept only for each pairing's best point.
+MOST_CONFUSION_CELLS = 750_000
+MOST_PAIRED_POINTS = 1024
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,41 @@ class Outcome:
 def count_points(pairings: Sequence[Pairing]) -> int:
     """How many points these pairings have."""
     return sum(len(each.wanted) for each in pairings)
+
+
+def most_tests(job: Job) -> int:
+    """A bound on how many times an image is tested, in all."""
+    return job.n_held_out or len(job.table) * len(job.folds)
+
+
+def confusion_cells(job: Job, points: int) -> int:
+    """A bound on the cells that are not empty, in the confusion matrices of so many points."""
+    return points * min(most_tests(job), job.n_classes**2)
+
+
+def keeps_confusions(job: Job) -> bool:
+    """Whether the confusions of every point are within their budget."""
+    return confusion_cells(job, count_points(job.pairings)) <= MOST_CONFUSION_CELLS
+
+
+def keeps_pairs(job: Job) -> bool:
+    """Whether the counts for every pair of points are within their budget."""
+    return count_points(job.pairings) <= MOST_PAIRED_POINTS
+
+
+def keeps_all(job: Job) -> bool:
+    """Whether the first look counts everything, so that the best points need no second."""
+    return keeps_confusions(job) and keeps_pairs(job)
+
+
+def tally_bytes(job: Job) -> int:
+    """The size of the job's `Tally`."""
+    points = count_points(job.pairings)
+    by_bundle, mistakes = 16 * BUNDLES * points, MISTAKE.itemsize * MISTAKES_KEPT * points
+    by_fold = 16 * points * sum(job.folds)
+    pairs = 8 * points**2 * keeps_pairs(job)
+    confusions = 16 * confusion_cells(job, points) * keeps_confusions(job)
+    return by_bundle + mistakes + by_fold + pairs + confusions
 
 
 def judge(pairings: Sequence[Pairing], scores: list[np.ndarray], truth: np.ndarray) -> Verdicts:

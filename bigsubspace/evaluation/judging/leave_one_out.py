@@ -1,13 +1,15 @@
 """Quick leave-one-out: on principal scores in memory, each fit is a downdate of the fit to all."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from math import ceil
 
+import dask.array as da
 import numpy as np
 
+from bigsubspace.core.answers.ranking import score_tiles
 from bigsubspace.core.rules.protocol import Limit
 from bigsubspace.core.statistics import Means, Scatter
 from bigsubspace.core.subspaces.pca import PCAMethod
@@ -18,14 +20,17 @@ from bigsubspace.engine.routes.covariance import solve_scatter
 from bigsubspace.engine.runtime.resources import planning_resources
 from bigsubspace.engine.runtime.tasks import Tasks
 from bigsubspace.engine.training import Trainer, available_dimensions
-from bigsubspace.evaluation.grid import (
+from bigsubspace.evaluation.judging.grid import (
     BYTES_PER_VERDICT,
     VERDICTS_HELD,
     Outcome,
     count_points,
     judge,
+    tally_bytes,
 )
-from bigsubspace.evaluation.tally import Tally
+from bigsubspace.evaluation.judging.tally import Counting, Tally, Tested
+from bigsubspace.evaluation.judging.winner import Pick, Question, Review, Scored
+from bigsubspace.evaluation.splitting.fold_rules import Bundler
 
 # A task is kept to about so long, so that progress shows and a failure costs little.
 TASK_SECONDS = 10
@@ -74,17 +79,18 @@ class LeaveOneOut:
             if not each.method.is_principal:  # It has a scatter of all rows, and one of the rest.
                 solving, work = max(solving, size + 24 * order**2), work + steps
         coordinates = 8 * n * order * len(job.views)
-        verdicts = BYTES_PER_VERDICT * min(VERDICTS_HELD, points * n) + 24 * points**2
+        verdicts = BYTES_PER_VERDICT * min(VERDICTS_HELD, points * n) + 3 * tally_bytes(job)
         worker = resources.threads * (32 * n * scores + solving + 6 * rules + verdicts)
-        client = 32 * points * (n + points)
+        log_scores_of_winner = 8 * n * c
+        client = tally_bytes(job) + log_scores_of_winner
         sent = 2 * coordinates
         testing = Need(worker + sent, client + sent, worker + client, 0, 4 * resources.slots)
         projecting = self.finder.on_rows(Need(sent, sent, sent, passes=len(job.views)))
         rest = projecting.then(replace(testing, seconds=n * work / RATES[8]))
         return self.finder.need(batches=1).then(rest.holding(client=coordinates))
 
-    def run(self) -> tuple[Outcome, list[Found]]:
-        """The outcome, and the subspaces of all the images, as the finder's routes have them."""
+    def run(self, counting: Counting, bundler: Bundler) -> "JudgedInScores":
+        """Test every image. The subspaces shown are as the finder's routes have them."""
         job, n = self.trainer.job, len(self.trainer.job.table)
         principal, scores = self.finder.scores()
         places = [job.views.index(each.view) for each in job.subspaces]
@@ -98,15 +104,42 @@ class LeaveOneOut:
 
         resources = planning_resources()
         wanted = max(self.need().seconds / TASK_SECONDS, resources.partitions)
-        wanted = max(wanted, n * count_points(job.pairings) / VERDICTS_HELD)
+        wanted = max(wanted, n * max(count_points(job.pairings), job.n_classes) / VERDICTS_HELD)
         count = min(ceil(wanted / resources.slots) * resources.slots, n)
         rows = [range(*pair) for pair in pairwise((np.arange(count + 1) * n // count).tolist())]
         # The data are in the function, which a checkpoint hashes too.
-        outcome = Tasks("leave-one-out", holdout, rows, lambda: "scores").reduce()
+        testing = partial(holdout.outcome, counting, bundler)
+        outcome = Tasks("leave-one-out", testing, rows, lambda: "scores").reduce()
         shown = [
             _composed(x.of_all(), principal[at]) for x, at in zip(subspaces, places, strict=True)
         ]
-        return outcome, shown
+        return JudgedInScores(outcome, shown, holdout, rows)
+
+
+@dataclass
+class JudgedInScores:
+    """The `Judged` of quick leave-one-out. The picked points alone are fitted again, once."""
+
+    outcome: Outcome
+    shown: list[Found]
+    holdout: "_Holdout"
+    rows: list[range]
+    _scored: dict[tuple[Pick, ...], list[list[Scored]]] = field(default_factory=dict)
+
+    def sample(self, picks: tuple[Pick, ...]) -> Iterator[Scored]:
+        """All the images."""
+        if picks not in self._scored:
+            scoring = self.holdout.narrowed(picks).scored
+            self._scored[picks] = Tasks("winner", scoring, self.rows, lambda: "scores").gather()
+        return (each for part in self._scored[picks] for each in part)
+
+    def review(self, question: Question, step: object = None) -> tuple[Review, None]:
+        """As `Judged.review`. It reads no pixel."""
+        return question.review(question.answers(self.sample(question.picks))), None
+
+    def lazy_answers(self, question: Question, sizes: tuple[int, ...]) -> da.Array:
+        """As `Judged.lazy_answers`."""
+        return da.from_array(question.answers(self.sample(question.picks)), (sizes,), name=False)
 
 
 def _composed(inner: Found, outer: Subspace) -> Found:
@@ -150,7 +183,7 @@ class _InScores:
 
 @dataclass(frozen=True)
 class _Holdout:
-    """The task: tests some rows, each by models that were fitted to all the others."""
+    """The tasks: each tests some rows, by models that were fitted to all the others."""
 
     subspaces: list[_InScores]
     is_refitted: list[bool]
@@ -158,31 +191,72 @@ class _Holdout:
     codes: np.ndarray
     counts: np.ndarray
 
-    def __call__(self, rows: range) -> Outcome:
+    def outcome(self, counting: Counting, bundler: Bundler, rows: range) -> Outcome:
+        """The tally of these rows at every point."""
+        verdicts, shrinkages = [], []
+        limits: list[Limit | None] = [None] * len(self.pairings)
+        for row, (found, pairings, tested) in zip(rows, self._models(rows), strict=True):
+            limits = [tighter(old, new.limit) for old, new in zip(limits, pairings, strict=True)]
+            verdicts.append(judge(pairings, tested, self.codes[row : row + 1]))
+            shrinkages.append([getattr(each, "shrinkage", np.nan) for each in found])
+        predicted, confidence = map(np.hstack, zip(*verdicts, strict=True))
+        held = np.array(rows)
+        images = Tested(held, self.codes[held], held, bundler(held))
+        return Outcome(Tally.of(predicted, confidence, images, counting), limits, shrinkages)
+
+    def narrowed(self, picks: tuple[Pick, ...]) -> "_Holdout":
+        """With one pairing for each of these points, which ends at it, and only their subspaces."""
+        used = sorted({self.pairings[pick.pairing].subspace for pick in picks})
+        pairings = []
+        for pick in picks:
+            each = self.pairings[pick.pairing]
+            # A full size may fall short in some training set, as far as the k before it.
+            is_full = each.ends_at_full_size and pick.step == len(each.wanted) - 1
+            dimensions = each.wanted[pick.step - is_full : pick.step + 1]
+            pairings.append(Pairing(used.index(each.subspace), each.method, dimensions, is_full))
+        subspaces = [self.subspaces[at] for at in used]
+        for at, own in enumerate(subspaces):
+            if isinstance(own.method.n_components, int):
+                k = max(each.width for each in pairings if each.subspace == at)
+                subspaces[at] = replace(own, method=replace(own.method, n_components=k))
+        is_refitted = [self.is_refitted[at] for at in used]
+        return _Holdout(subspaces, is_refitted, tuple(pairings), self.codes, self.counts)
+
+    def scored(self, rows: range) -> list[Scored]:
+        """These rows at the last point of each pairing. The first pairing is the winner's."""
+        log_scores, distances = np.empty((len(rows), len(self.counts))), np.empty(len(rows))
+        others = np.empty((len(self.pairings) - 1, len(rows)), np.intp)
+        for at, (_, pairings, tested) in enumerate(self._models(rows)):
+            (winner, own), *rest = (
+                (x.rule.leading(x.width), tested[x.subspace][:, : x.width])
+                for x in pairings
+                if x.rule is not None
+            )
+            log_scores[at], distances[at] = winner.log_scores(own)[0], winner.distances(own)[0]
+            others[:, at] = [rule.predict(features)[0] for rule, features in rest]
+        held = np.array(rows)
+        return [
+            Scored(held[x], self.codes[held[x]], held[x], log_scores[x], distances[x], others[:, x])
+            for x in score_tiles(*log_scores.shape)
+        ]
+
+    def _models(
+        self, rows: range
+    ) -> Iterator[tuple[tuple[Found, ...], list[Pairing], list[np.ndarray]]]:
+        """For each row: the subspaces and the pairings of the others, and its scores in each."""
         c = len(self.counts)
         finders = list(map(_InScores.by_row, self.subspaces, self.is_refitted))
         of_all: dict[tuple[int, int], object] = {}
-        verdicts, shrinkages = [], []
-        limits: list[Limit | None] = [None] * len(self.pairings)
         for row in rows:
             found, scores = zip(*(find(row) for find in finders), strict=True)
-            reach, counts = (
-                list(map(available_dimensions, found)),
-                self.counts - (np.arange(c) == self.codes[row]),
-            )
+            reach = list(map(available_dimensions, found))
+            counts = self.counts - (np.arange(c) == self.codes[row])
             pairings = [each.limited(reach[each.subspace], counts) for each in self.pairings]
             for at, each in enumerate(pairings):
                 if each.width:
                     values = scores[each.subspace][:, : each.width]
                     pairings[at] = each.fitted(self._statistics(at, each, values, row, of_all))
-                limits[at] = tighter(limits[at], pairings[at].limit)
-            tested = [values[row : row + 1] for values in scores]
-            verdicts.append(judge(pairings, tested, self.codes[row : row + 1]))
-            shrinkages.append([getattr(each, "shrinkage", np.nan) for each in found])
-        predicted, confidence = map(np.hstack, zip(*verdicts, strict=True))
-        held = np.array(rows)
-        tally = Tally.of(predicted, confidence, self.codes[held], held, held, c)
-        return Outcome(tally, limits, shrinkages)
+            yield found, pairings, [values[row : row + 1] for values in scores]
 
     def _statistics(
         self, at: int, pairing: Pairing, values: np.ndarray, row: int, of_all: dict

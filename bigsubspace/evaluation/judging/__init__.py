@@ -1,0 +1,1 @@
+"""The passes that classify held-out images, and the counts that they bring back."""

@@ -1,0 +1,205 @@
+"""Carries out a comparison: trains a batch of folds, tests it, and goes on to the next."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from tempfile import SpooledTemporaryFile
+from typing import IO, TypeVar
+
+import cloudpickle
+import dask.array as da
+import numpy as np
+
+from bigsubspace.core.subspaces.projection import Projections
+from bigsubspace.core.subspaces.protocol import Found, Subspace
+from bigsubspace.engine.data.labels import Labels
+from bigsubspace.engine.data.passes import training_sets
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Step, Table
+from bigsubspace.engine.jobs import tighter
+from bigsubspace.engine.routes.protocol import shown_components
+from bigsubspace.engine.runtime.tasks import merge
+from bigsubspace.engine.training import Trained, Trainer
+from bigsubspace.evaluation.judging.grid import Outcome
+from bigsubspace.evaluation.judging.leave_one_out import LeaveOneOut
+from bigsubspace.evaluation.judging.picked_models import PickedModels, SecondLook
+from bigsubspace.evaluation.judging.scoring import (
+    FoldModels,
+    SampledScores,
+    Scoring,
+    fold_bytes,
+    sampled_images,
+)
+from bigsubspace.evaluation.judging.tally import Counting
+from bigsubspace.evaluation.judging.winner import (
+    Judged,
+    Pick,
+    Question,
+    Review,
+    Scored,
+    answer_dtype,
+    in_row_order,
+)
+from bigsubspace.evaluation.splitting.folds import Folds
+from bigsubspace.evaluation.splitting.units import Units
+
+T = TypeVar("T")
+
+# Where folds come in several batches, their models wait for the second look: in memory up to so
+# many bytes, and then in a temporary file. Past the second figure they are trained again.
+MODELS_IN_MEMORY, MODELS_ON_DISK = 2**25, 2**34
+
+
+def waiting_bytes(trainer: Trainer) -> float:
+    """The size of the models that wait while other batches are trained or looked at."""
+    return sum(trainer.job.folds) * fold_bytes(trainer) if trainer.batches > 1 else 0
+
+
+def cross_validate(
+    trainer: Trainer,
+    labels: Labels,
+    folds: Folds,
+    units: Units,
+    counting: Counting,
+    cleanup: ExitStack,
+) -> Judged:
+    """Test every fold at every point. The models can be looked at again until `cleanup` ends."""
+    if shortcut := LeaveOneOut.of(trainer):
+        judged = shortcut.run(counting, units.bundler)
+        return replace(judged, shown=_as_images(shortcut.finder, trainer, judged.shown))
+    batches, place = [], 0
+    for division in folds.divisions:
+        table = labels.attach(trainer.job.table, division.rule, *division.by)
+        for start in range(0, division.count, trainer.at_once):
+            held = range(start, min(start + trainer.at_once, division.count))
+            batches.append(_Batch(trainer, table, held, place))
+        place += division.count
+    store = None
+    if waiting_bytes(trainer) <= MODELS_ON_DISK:
+        store = cleanup.enter_context(SpooledTemporaryFile(MODELS_IN_MEMORY))  # noqa: SIM115
+
+    share = sampled_images(trainer) / units.class_tested.sum()
+    total: Outcome | None = None
+    first: list[Found] = []
+    for batch in batches:
+        trained = batch.train()
+        first = first or trained[0].subspaces
+        by_pairing = zip(*(each.pairings for each in trained), strict=True)
+        limits = [tighter(*(each.limit for each in own)) for own in by_pairing]
+        shrinkages = [[getattr(x, "shrinkage", np.nan) for x in t.subspaces] for t in trained]
+        batch.in_hand = batch.models_of(trained)
+        del trained
+        rows = trainer.rows(batch.table)[0]
+        scoring = Scoring(batch.in_hand, counting, units.bundler, share)
+        tally, batch.sample = scoring.over(rows, _beside(rows, units.groups))
+        total = merge(total, Outcome(tally, limits, shrinkages))
+        del scoring
+        if len(batches) > 1:
+            batch.put_away(store)
+    assert total is not None
+    return JudgedByFolds(total, _as_images(trainer, trainer, first), batches)
+
+
+def _beside(rows: Table, groups: Source | None) -> Source | None:
+    """The column of groups, read now if the rows are here, so that no task goes to a cluster."""
+    if groups is None or groups.in_memory or not rows.images.in_memory:
+        return groups
+    return Source(np.asarray(groups.flattened())[:, 0])
+
+
+@dataclass
+class _Batch:
+    """Some folds of one division, which share their passes. Its fold 0 has the place `offset`."""
+
+    trainer: Trainer
+    table: Table
+    held: range
+    offset: int
+    in_hand: list[FoldModels] = field(default_factory=list)
+    stored: tuple[IO[bytes], int] | None = None
+    sample: tuple[SampledScores, ...] = ()
+
+    def train(self) -> list[Trained]:
+        sets = training_sets(self.table, self.held, self.trainer.job.n_classes)
+        return self.trainer.train(self.table, sets)
+
+    def models_of(self, trained: list[Trained]) -> list[FoldModels]:
+        inputs = self.trainer.rows(self.table)[1]
+        return [
+            FoldModels(fold, self.offset + fold, Projections.of(x.projections, inputs), x.pairings)
+            for fold, x in zip(self.held, trained, strict=True)
+        ]
+
+    def put_away(self, store: IO[bytes] | None) -> None:
+        if store is not None:
+            self.stored = store, store.tell()
+            cloudpickle.dump(self.in_hand, store)
+        self.in_hand = []
+
+    def picked(self, picks: tuple[Pick, ...]) -> list[PickedModels]:
+        models = self.in_hand
+        if self.stored:
+            store, position = self.stored
+            store.seek(position)
+            models = cloudpickle.load(store)
+        models = models or self.models_of(self.train())
+        return [PickedModels.of(fold, picks, self.trainer.job.n_classes) for fold in models]
+
+
+@dataclass
+class JudgedByFolds:
+    """The `Judged` of folds that were each trained in their own right."""
+
+    outcome: Outcome
+    shown: list[Found]
+    batches: list[_Batch]
+
+    def sample(self, picks: tuple[Pick, ...]) -> Iterator[Scored]:
+        """As `Judged.sample`."""
+        for batch in self.batches:
+            for fold in batch.picked(picks[:1]) if batch.sample else ():
+                pieces = [x for x in batch.sample if x.place == fold.place]
+                if own := [(x.scores[:, fold.kept], x.rows, x.truth) for x in pieces]:
+                    scores, rows, truth = map(np.concatenate, zip(*own, strict=True))
+                    yield from fold.scored(scores, rows, truth, has_distances=True)
+            batch.sample = ()
+
+    def review(self, question: Question, step: Step[T] | None = None) -> tuple[Review, T | None]:
+        """As `Judged.review`, in one pass for each batch."""
+        total = None
+        for batch in self.batches:
+            rows = batch.trainer.rows(batch.table)[0]
+            is_shared = batch is self.batches[-1] and rows.images is batch.table.images
+            look = SecondLook(batch.picked(question.picks), question, step if is_shared else None)
+            total = merge(total, rows.reduce("winner", look.review))
+            del look
+        assert total is not None
+        return total[0], total[1]
+
+    def lazy_answers(self, question: Question, sizes: tuple[int, ...]) -> da.Array:
+        """As `Judged.lazy_answers`. Those of earlier batches wait in the workers' memory."""
+        dtype, answers = answer_dtype(len(question.picks)), None
+        for batch in self.batches:
+            rows = replace(batch.trainer.rows(batch.table)[0], bounds=batch.table.bounds)
+            look = SecondLook(batch.picked(question.picks), question)
+            own = rows.lazy("winner", look.answers, (sizes,), dtype)
+            if answers is not None:
+                own = da.map_blocks(in_row_order, answers, own, meta=np.empty(0, dtype))
+            answers = own if batch is self.batches[-1] else own.persist()
+        assert answers is not None
+        return answers
+
+
+def _as_images(finder: Trainer, trainer: Trainer, found: list[Found]) -> list[Found]:
+    """The leading components of each subspace as images, with at most one pass for each view."""
+    shown = list(found)
+    for view, route in finder.routes.items():
+        count = shown_components(view.width)
+        own = {
+            at: replace(each, components=each.components[: (k := min(each.rank, count))], rank=k)
+            for at, each in enumerate(found)
+            if trainer.job.subspaces[at].view == view and isinstance(each, Subspace)
+        }
+        for at, each in zip(own, route.in_pixels([*own.values()]) if own else [], strict=True):
+            shown[at] = each
+    return shown

@@ -1,0 +1,140 @@
+"""The models of a few picked points, and the pass in which they look at the test images again."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigsubspace.core.answers.ranking import score_tiles
+from bigsubspace.core.rules.protocol import Rule
+from bigsubspace.core.subspaces.projection import Projections
+from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
+from bigsubspace.engine.data.partitions import Block
+from bigsubspace.engine.data.tables import Step
+from bigsubspace.engine.training import Trainer
+from bigsubspace.evaluation.judging.grid import confusion_cells, keeps_all, most_tests
+from bigsubspace.evaluation.judging.scoring import FoldModels, fold_bytes
+from bigsubspace.evaluation.judging.winner import (
+    MOST_GATHERED,
+    Pick,
+    Question,
+    Scored,
+    answer_dtype,
+    in_row_order,
+)
+
+# The log scores of a tile, and what ranking and normalizing them holds beside.
+COPIES_OF_LOG_SCORES = 5
+
+
+@dataclass(frozen=True)
+class PickedModels:
+    """One fold's rules at some points, the winner first, with only the axes that they use.
+
+    Attributes
+    ----------
+    number, place : int
+        As in `FoldModels`.
+    projections : Projections
+        Its columns are those of each rule.
+    kept : ndarray
+        Which of the fold's scores these are.
+    """
+
+    number: int
+    place: int
+    projections: Projections
+    rules: list[Rule]
+    kept: np.ndarray
+    n_classes: int
+
+    @classmethod
+    def of(cls, fold: FoldModels, picks: tuple[Pick, ...], n_classes: int) -> "PickedModels":
+        """Narrow a fold's models down to these points."""
+        rules, spans = [], []
+        for pick in picks:
+            pairing = fold.pairings[pick.pairing]
+            assert pairing.rule is not None
+            k, first = int(pairing.wanted[pick.step]), fold.projections.columns[pairing.subspace]
+            rules.append(pairing.rule.leading(k))
+            spans.append(np.arange(first.start, first.start + k))
+        kept, stacks, start = np.unique(np.concatenate(spans)), [], 0
+        for which, stack in fold.projections.stacks:
+            own = kept[(kept >= start) & (kept < start + len(stack.axes))] - start
+            if len(own):
+                offset = np.asarray(stack.offset)[own]
+                stacks.append((which, replace(stack, axes=stack.axes[own], offset=offset)))
+            start += len(stack.axes)
+        columns = [slice(at := int(np.searchsorted(kept, x[0])), at + len(x)) for x in spans]
+        return cls(fold.number, fold.place, Projections(stacks, columns), rules, kept, n_classes)
+
+    def scored(
+        self, scores: np.ndarray, rows: np.ndarray, truth: np.ndarray, has_distances: bool = False
+    ) -> Iterator[Scored]:
+        """Some of the fold's test images a tile at a time, from what `projections` gave."""
+        own, *rest = (scores[:, columns] for columns in self.projections.columns)
+        winner, *rules = self.rules
+        others = np.empty((len(rules), len(rows)), np.intp)
+        for predicted, rule, features in zip(others, rules, rest, strict=True):
+            predicted[:] = rule.predict(features)
+        distances = winner.distances(own) if has_distances else None
+        for tile in score_tiles(len(rows), self.n_classes):
+            places = np.full(len(rows[tile]), self.place)
+            near = None if distances is None else distances[tile]
+            log_scores = winner.log_scores(own[tile])
+            yield Scored(rows[tile], truth[tile], places, log_scores, near, others[:, tile])
+
+
+@dataclass(frozen=True)
+class SecondLook:
+    """The steps of a pass over some folds. `step` is another, which shares the pass."""
+
+    folds: list[PickedModels]
+    question: Question
+    step: Step[Any] | None = None
+
+    def review(self, blocks: Iterator[Block]) -> list[Any]:
+        """The partition's `Review`, and what `step` made of it."""
+        if self.step is None:
+            return [self.question.review(self.answers(blocks)), None]
+        answers = []
+
+        def passed_on() -> Iterator[Block]:
+            for block in blocks:
+                answers.append(self.answers(iter([block])))
+                yield block
+
+        shared = self.step(passed_on())
+        return [self.question.review(np.concatenate(answers)), shared]
+
+    def answers(self, blocks: Iterator[Block]) -> np.ndarray:
+        """The partition's records, in order of row."""
+        return in_row_order(self.question.answers(self._scored(blocks)))
+
+    def _scored(self, blocks: Iterator[Block]) -> Iterator[Scored]:
+        for block in blocks:
+            for fold in self.folds:
+                if len(own := np.flatnonzero(block.folds == fold.number)):
+                    scores = fold.projections(*(x[own] for x in (block.pixels, *block.beside)))
+                    yield from fold.scored(scores, block.start + own, block.codes[own])
+
+
+def second_look_need(trainer: Trainer, keeps_answers: bool) -> Need:
+    """What one such pass takes, at the worst: which points are picked is not yet known."""
+    job, table = trainer.job, trainer.sized_table
+    n, c, picks = len(table), job.n_classes, 1 if keeps_all(job) else len(job.pairings)
+    scores, rules = trainer.model_bytes(n)
+    record, longest = answer_dtype(picks).itemsize, int(np.diff(table.bounds).max())
+    log_scores = COPIES_OF_LOG_SCORES * 8 * c * min(score_tiles(n, c)[0].stop, n)
+    counting = (2 * record + 48 * picks) * longest
+    need = pass_need(
+        table,
+        partial=16 * confusion_cells(job, picks) + 8 * c,
+        scratch=streaming_bytes(table, trainer.widest_view, scores) + rules + log_scores + counting,
+        seconds=n * (scores * (trainer.row_width + c) / RATES[8] + trainer.step_seconds),
+        model=2 * trainer.at_once * fold_bytes(trainer),
+    )
+    gathered = keeps_answers * record * min(most_tests(job), MOST_GATHERED * len(job.folds))
+    in_transit = gathered * table.resources.distributed
+    return trainer.on_rows(need.holding(client=3 * gathered, worker=in_transit))

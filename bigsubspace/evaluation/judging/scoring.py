@@ -1,0 +1,155 @@
+"""The pass that classifies each fold's test images at every point."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigsubspace.core.answers.calibration import SAMPLED_IMAGES
+from bigsubspace.core.sampling import row_keys
+from bigsubspace.core.subspaces.projection import Projections
+from bigsubspace.engine.costs import RATES, Need, pass_need, streaming_bytes
+from bigsubspace.engine.data.partitions import Block
+from bigsubspace.engine.data.sources import Source
+from bigsubspace.engine.data.tables import Table
+from bigsubspace.engine.jobs import Pairing
+from bigsubspace.engine.training import Trainer
+from bigsubspace.evaluation.judging.grid import (
+    BYTES_PER_VERDICT,
+    VERDICTS_HELD,
+    count_points,
+    judge,
+    most_tests,
+    tally_bytes,
+)
+from bigsubspace.evaluation.judging.tally import Counting, Tally, Tested
+from bigsubspace.evaluation.splitting.fold_rules import Bundler
+
+# The scores of a sample of the test images are kept, since the winner is not yet known: so many
+# values, or the scores of so many images if that is more.
+SAMPLED_SCORES, FEWEST_SAMPLED = 2**22, 1024
+
+
+@dataclass(frozen=True)
+class FoldModels:
+    """What a task needs to test one fold.
+
+    Attributes
+    ----------
+    number, place : int
+        The fold's number in the table, and its place in the result.
+    """
+
+    number: int
+    place: int
+    projections: Projections
+    pairings: list[Pairing]
+
+
+@dataclass(frozen=True)
+class SampledScores:
+    """A few test images of one fold, with their scores in all its subspaces side by side."""
+
+    place: int
+    rows: np.ndarray
+    truth: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The step of the pass.
+
+    Attributes
+    ----------
+    sampled_share : float
+        Of the test images, whose scores are kept.
+    """
+
+    folds: list[FoldModels]
+    counting: Counting
+    bundler: Bundler
+    sampled_share: float
+
+    def over(self, table: Table, groups: Source | None) -> tuple[Tally, tuple[SampledScores, ...]]:
+        """The tally of these folds, and the sample. `groups` is the column for the bundler."""
+        if groups is not None:
+            table = replace(table, beside=(*table.beside, groups))
+        tally, sample = table.reduce("classify", self)
+        return tally, sample
+
+    def __call__(self, blocks: Iterator[Block]) -> list[object]:
+        tally: Tally | None = None
+        sample: list[SampledScores] = []
+        for fold, (scores, truth, rows, units) in self._batches(blocks):
+            by_subspace = [scores[:, columns] for columns in fold.projections.columns]
+            tested = Tested(rows, truth, np.full(len(rows), fold.place), self.bundler(units))
+            tally = Tally.of(
+                *judge(fold.pairings, by_subspace, truth), tested, self.counting, tally
+            )
+            if (kept := row_keys(rows, seed=0) <= self.sampled_share * 2.0**64).any():
+                sample.append(SampledScores(fold.place, rows[kept], truth[kept], scores[kept]))
+        return [tally, tuple(sample)]
+
+    def _batches(self, blocks: Iterator[Block]) -> Iterator[tuple[FoldModels, list[np.ndarray]]]:
+        """Test images of one fold: their scores, classes, rows, and groups or rows again."""
+        # Scores wait until there are many, since a neighbour search prepares anew for each batch.
+        waiting: list[list[tuple[np.ndarray, ...]]] = [[] for _ in self.folds]
+
+        def released() -> Iterator[tuple[FoldModels, list[np.ndarray]]]:
+            for fold, pieces in zip(self.folds, waiting, strict=True):
+                if joined := list(map(np.concatenate, zip(*pieces, strict=True))):
+                    pieces.clear()
+                    yield fold, joined
+
+        most, count = max(VERDICTS_HELD // count_points(self.folds[0].pairings), 1), 0
+        for block in blocks:
+            for fold, pieces in zip(self.folds, waiting, strict=True):
+                tested = np.flatnonzero(block.folds == fold.number)
+                for start in range(0, len(tested), most):
+                    own = tested[start : start + most]
+                    if count + len(own) > most:
+                        yield from released()
+                        count = 0
+                    arrays, rows = (
+                        [x[own] for x in (block.pixels, *block.beside)],
+                        block.start + own,
+                    )
+                    units = rows if self.bundler.group_keys is None else arrays.pop()
+                    pieces.append((fold.projections(*arrays), block.codes[own], rows, units))
+                    count += len(own)
+        yield from released()
+
+
+def sampled_images(trainer: Trainer) -> int:
+    """About how many test images have their scores kept, if there are as many."""
+    scores = max(trainer.model_bytes(0)[0], 1)
+    return min(SAMPLED_IMAGES, max(SAMPLED_SCORES // scores, FEWEST_SAMPLED))
+
+
+def fold_bytes(trainer: Trainer) -> float:
+    """The size of one `FoldModels`."""
+    scores, rules = trainer.model_bytes(len(trainer.job.table))
+    return rules + 8 * scores * trainer.row_width
+
+
+def scoring_need(trainer: Trainer) -> Need:
+    """What one such pass takes."""
+    job, table = trainer.job, trainer.sized_table
+    n, c, points = len(table), job.n_classes, count_points(job.pairings)
+    scores, rules = trainer.model_bytes(n)
+    verdicts = (BYTES_PER_VERDICT + 16 * scores / points) * min(VERDICTS_HELD, points * n)
+    # A rule lays its numbers out anew for its products, and axes are stacked in a copy.
+    models = 2 * trainer.at_once * fold_bytes(trainer)
+    merging = 2 * tally_bytes(job)
+    need = pass_need(
+        table,
+        partial=tally_bytes(job),
+        scratch=streaming_bytes(table, trainer.widest_view, scores) + verdicts + rules + merging,
+        seconds=n * (c * points * 1e-9 + scores * trainer.row_width / RATES[8]),
+        model=models,
+    )
+    sample = 8 * scores * min(sampled_images(trainer), most_tests(job))
+    in_transit = sample * table.resources.distributed
+    need = replace(need, seconds=need.seconds + n * trainer.step_seconds)
+    return trainer.on_rows(need.holding(client=sample, worker=in_transit))

@@ -1,0 +1,204 @@
+"""Counts of right and wrong answers, which merge across partitions in bounded space.
+
+A *point* is one pairing of a subspace and a classifier at one number of dimensions. A *bundle* is
+one of a few sets of whole units of evidence; see `splitting.fold_rules.Bundler`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigsubspace.engine.runtime.tasks import merge
+
+BUNDLES = 256
+MISTAKES_KEPT = 12
+MISTAKE = np.dtype([("confidence", float), ("row", int), ("truth", int), ("predicted", int)])
+
+
+@dataclass(frozen=True)
+class SparseCounts:
+    """How often each of the sorted `keys` occurred."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> "SparseCounts":
+        """Count these non-negative integers."""
+        if keys.max(initial=0) > 4 * keys.size:
+            return cls(*np.unique(keys, return_counts=True))
+        dense = np.bincount(keys.ravel())
+        return cls(np.flatnonzero(dense), dense[dense > 0])
+
+    def __add__(self, other: "SparseCounts") -> "SparseCounts":
+        keys = np.concatenate([self.keys, other.keys])
+        order = np.argsort(keys, kind="stable")  # Two sorted runs merge in linear time.
+        keys, counts = keys[order], np.concatenate([self.counts, other.counts])[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        return SparseCounts(keys[starts], np.add.reduceat(counts, starts))
+
+
+@dataclass(frozen=True)
+class Counting:
+    """What a tally counts.
+
+    Attributes
+    ----------
+    class_tested : ndarray of shape (c,)
+        How many tests each class will have in all.
+    keeps_confusions, keeps_pairs : bool
+        Whether to count each point's confusions, and each pair of points' right answers. These
+        grow with the square of the classes and of the points.
+    """
+
+    class_tested: np.ndarray
+    keeps_confusions: bool
+    keeps_pairs: bool
+
+    @property
+    def weights(self) -> np.ndarray:
+        """For each class, the weight of an image that makes all tested classes weigh the same.
+
+        They are whole numbers whose total float64 holds, so any order of summing gives one result.
+        """
+        return np.rint(2**52 // len(self.class_tested) / np.maximum(self.class_tested, 1))
+
+
+@dataclass(frozen=True)
+class Tested:
+    """Some test images: the row, class number, fold and bundle of each."""
+
+    rows: np.ndarray
+    truth: np.ndarray
+    folds: np.ndarray
+    bundles: np.ndarray
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The outcome of every point on some test images.
+
+    Attributes
+    ----------
+    tested, wrong : SparseCounts
+        Images by fold, and mistakes by ``fold * points + point``.
+    bundle_tested, bundle_wrong : ndarray of shape (2, BUNDLES) and (2, points, BUNDLES)
+        Images and mistakes by bundle: first counted, and then summed by their `Counting.weights`.
+    mistakes : ndarray of shape (points, MISTAKES_KEPT)
+        The most confident mistakes, padded with row -1.
+    both_right, confusions
+        What `count_both_right` and `count_confusions` give, or None if they are not kept.
+    """
+
+    tested: SparseCounts
+    wrong: SparseCounts
+    bundle_tested: np.ndarray
+    bundle_wrong: np.ndarray
+    mistakes: np.ndarray
+    both_right: np.ndarray | None
+    confusions: SparseCounts | None
+
+    @classmethod
+    def of(
+        cls,
+        predicted: np.ndarray,
+        confidence: np.ndarray,
+        tested: Tested,
+        counting: Counting,
+        earlier: "Tally | None" = None,
+    ) -> "Tally":
+        """From verdicts of shape (points, images), added to an `earlier` tally."""
+        points, truth, c = len(predicted), tested.truth.astype(np.intp), len(counting.class_tested)
+        is_right = predicted == truth
+        errors = _Errors.of(is_right)
+        weights = counting.weights[truth]
+        cells = errors.points * BUNDLES + tested.bundles[errors.images]
+        by_bundle = [
+            np.bincount(cells, x, minlength=points * BUNDLES)
+            for x in (None, weights[errors.images])
+        ]
+        first_keys = tested.folds.astype(np.int64) * points
+        own = cls(
+            SparseCounts.of(tested.folds),
+            SparseCounts.of(first_keys[errors.images] + errors.points),
+            np.array([np.bincount(tested.bundles, x, minlength=BUNDLES) for x in (None, weights)]),
+            np.reshape(by_bundle, (2, points, BUNDLES)),
+            _most_confident(errors, predicted, confidence, tested, earlier),
+            count_both_right(is_right) if counting.keeps_pairs else None,
+            errors.confusions(predicted, truth, c) if counting.keeps_confusions else None,
+        )
+        return merge(earlier, own)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        both = np.concatenate([self.mistakes, other.mistakes], axis=1)
+        order = np.lexsort((both["row"], -both["confidence"]))[:, :MISTAKES_KEPT]
+        return Tally(
+            self.tested + other.tested,
+            self.wrong + other.wrong,
+            self.bundle_tested + other.bundle_tested,
+            self.bundle_wrong + other.bundle_wrong,
+            np.take_along_axis(both, order, axis=1),
+            merge(self.both_right, other.both_right),
+            merge(self.confusions, other.confusions),
+        )
+
+
+def count_both_right(is_right: np.ndarray) -> np.ndarray:
+    """For each pair of points, how many of up to 2^24 images both got right."""
+    ones = is_right.astype(np.float32)
+    return (ones @ ones.T).astype(np.int64)
+
+
+def count_confusions(predicted: np.ndarray, truth: np.ndarray, n_classes: int) -> SparseCounts:
+    """Mistakes by ``(point * c + truth) * c + predicted``, from verdicts of shape (points, n)."""
+    return _Errors.of(predicted == truth).confusions(predicted, truth.astype(np.intp), n_classes)
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """Where the wrong verdicts are, point by point: as flat places, and as (point, image)."""
+
+    places: np.ndarray
+    points: np.ndarray
+    images: np.ndarray
+
+    @classmethod
+    def of(cls, is_right: np.ndarray) -> "_Errors":
+        count, width = is_right.shape
+        places = np.flatnonzero(~is_right)
+        sizes = np.diff(np.searchsorted(places, np.arange(count + 1) * width))
+        points = np.repeat(np.arange(count), sizes)
+        return cls(places, points, places - points * width)
+
+    def confusions(self, predicted: np.ndarray, truth: np.ndarray, c: int) -> SparseCounts:
+        keys = self.points * c**2
+        keys += (truth * c)[self.images]
+        keys += predicted.take(self.places)
+        return SparseCounts.of(keys)
+
+
+def _most_confident(
+    errors: _Errors,
+    predicted: np.ndarray,
+    confidence: np.ndarray,
+    tested: Tested,
+    earlier: Tally | None,
+) -> np.ndarray:
+    """Each point's worst mistakes, without those that the `earlier` ones would push out anyway."""
+    values, count = confidence.take(errors.places), len(predicted)
+    if earlier is not None:
+        bars = earlier.mistakes["confidence"][:, -1]
+    else:
+        padded = np.full((count, predicted.shape[1] + MISTAKES_KEPT), -np.inf)
+        padded[errors.points, errors.images] = values
+        bars = np.partition(padded, -MISTAKES_KEPT)[:, -MISTAKES_KEPT]
+    chosen = np.flatnonzero(values >= bars[errors.points])
+    # The sort is stable and the rows rise, so the earlier of equals comes first.
+    chosen = chosen[np.lexsort((-values[chosen], errors.points[chosen]))]
+    ranks = np.arange(len(chosen)) - np.searchsorted(errors.points[chosen], errors.points[chosen])
+    chosen, ranks = chosen[ranks < MISTAKES_KEPT], ranks[ranks < MISTAKES_KEPT]
+    points, images = errors.points[chosen], errors.images[chosen]
+    mistakes = np.full((count, MISTAKES_KEPT), np.array((-np.inf, -1, -1, -1), MISTAKE))
+    fields = values[chosen], tested.rows[images], tested.truth[images], predicted[points, images]
+    mistakes[points, ranks] = np.rec.fromarrays(fields, MISTAKE)
+    return mistakes

@@ -1,0 +1,168 @@
+"""A second look at the tested images, for the winner and for any other pairing's best point."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+import dask.array as da
+import numpy as np
+
+from bigsubspace.core.answers.calibration import Calibration, CalibrationSample
+from bigsubspace.core.answers.ranking import log_probabilities, true_ranks
+from bigsubspace.core.subspaces.protocol import Found
+from bigsubspace.engine.data.tables import Step
+from bigsubspace.engine.runtime.tasks import merge
+from bigsubspace.evaluation.judging.grid import Outcome
+from bigsubspace.evaluation.judging.tally import SparseCounts, count_both_right, count_confusions
+
+T = TypeVar("T")
+
+# Up to so many images, their predictions come back to the client. Past it the workers write them.
+MOST_GATHERED = 1_000_000
+
+
+class Pick(NamedTuple):
+    """A point, as the place of its pairing in the job and of its k among that pairing's."""
+
+    pairing: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A few tested images, as some picked points see them. The first of those is the winner.
+
+    Attributes
+    ----------
+    rows, truth, folds : ndarray of shape (images,)
+    log_scores : ndarray of shape (images, c)
+        The winner's.
+    distances : ndarray of shape (images,), or None
+        From the winner's nearest class, if calibration is to follow.
+    others : ndarray of shape (picks - 1, images)
+        The class that each other point predicts.
+    """
+
+    rows: np.ndarray
+    truth: np.ndarray
+    folds: np.ndarray
+    log_scores: np.ndarray
+    distances: np.ndarray | None
+    others: np.ndarray
+
+    def answers(self, temperature: float) -> np.ndarray:
+        """A record of `answer_dtype` for each image."""
+        answers = np.empty(len(self.rows), answer_dtype(len(self.others) + 1))
+        answers["row"], answers["truth"], answers["fold"] = self.rows, self.truth, self.folds
+        answers["rank"] = true_ranks(self.log_scores, self.truth)
+        answers["confidence"] = np.exp(log_probabilities(self.log_scores, temperature).max(axis=1))
+        answers["predicted"] = np.column_stack([self.log_scores.argmax(axis=1), self.others.T])
+        return answers
+
+
+def answer_dtype(picks: int) -> np.dtype:
+    """An image, the rank of its class and the winner's confidence, and each pick's prediction."""
+    image = [("row", "i8"), ("truth", "i4"), ("fold", "i4")]
+    return np.dtype([*image, ("rank", "i4"), ("confidence", "f8"), ("predicted", "i4", (picks,))])
+
+
+def in_row_order(*pieces: np.ndarray) -> np.ndarray:
+    """The answers as one array, with only the first test of an image that has several."""
+    answers = np.concatenate(pieces)
+    answers = answers[np.lexsort((answers["fold"], answers["row"]))]
+    return answers[np.diff(answers["row"], prepend=-1) > 0]
+
+
+def at_rows(bounds: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """From the values of one of the partitions that `bounds` cuts, those of some of its rows."""
+    return values[rows - bounds[np.searchsorted(bounds, rows, side="right") - 1]]
+
+
+def calibrate(sample: Iterable[Scored], n_classes: int) -> tuple[Calibration | None, np.ndarray]:
+    """The winner's calibration, and how many of the images have their class at each rank."""
+    gathered, ranks = None, np.zeros(n_classes, np.int64)
+    for each in sample:
+        assert each.distances is not None
+        own = CalibrationSample.of(each.log_scores, each.distances, each.truth, each.rows)
+        gathered = merge(gathered, own)
+        ranks += np.bincount(true_ranks(each.log_scores, each.truth), minlength=n_classes)
+    return gathered and gathered.fit(), ranks
+
+
+@dataclass(frozen=True)
+class Review:
+    """What the second look counts, which merges.
+
+    Attributes
+    ----------
+    ranks : ndarray of shape (c,)
+        How many images have their class at each of the winner's ranks.
+    both_right, confusions
+        As in a `Tally`, with the picks for its points.
+    answers : tuple of ndarray
+        The records that were counted, if they are kept.
+    """
+
+    ranks: np.ndarray
+    both_right: np.ndarray
+    confusions: SparseCounts
+    answers: tuple[np.ndarray, ...]
+
+    def __add__(self, other: "Review") -> "Review":
+        return Review(
+            self.ranks + other.ranks,
+            self.both_right + other.both_right,
+            self.confusions + other.confusions,
+            self.answers + other.answers,
+        )
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a second look is to find: the `Review` of some points, the winner first."""
+
+    picks: tuple[Pick, ...]
+    temperature: float
+    n_classes: int
+    keeps_answers: bool
+
+    def answers(self, scored: Iterable[Scored]) -> np.ndarray:
+        """The records of these images, end to end."""
+        nothing = np.empty(0, answer_dtype(len(self.picks)))
+        return np.concatenate([nothing, *(each.answers(self.temperature) for each in scored)])
+
+    def review(self, answers: np.ndarray) -> Review:
+        """What is counted of these records."""
+        predicted, truth = np.ascontiguousarray(answers["predicted"].T), answers["truth"]
+        return Review(
+            np.bincount(answers["rank"], minlength=self.n_classes),
+            count_both_right(predicted == truth),
+            count_confusions(predicted, truth, self.n_classes),
+            (answers,) if self.keeps_answers else (),
+        )
+
+
+class Judged(Protocol):
+    """A cross-validation that has been tallied, and can look again at some of its points.
+
+    Attributes
+    ----------
+    outcome : Outcome
+    shown : list
+        The subspaces that the result shows: the first fold's, or in quick leave-one-out of all.
+    """
+
+    outcome: Outcome
+    shown: list[Found]
+
+    def sample(self, picks: tuple[Pick, ...]) -> Iterator[Scored]:
+        """A sample of the tested images, with their distances, at the cost of no pass."""
+
+    def review(self, question: Question, step: Step[T] | None = None) -> tuple[Review, T | None]:
+        """Look at every tested image again.
+
+        If that reads the pixels, the second item is what `Table.reduce` gives for `step`.
+        """
+
+    def lazy_answers(self, question: Question, sizes: tuple[int, ...]) -> da.Array:
+        """The records in order of row, where the job's partitions test so many images each."""

@@ -1,0 +1,85 @@
+"""What a whole comparison needs, for its plan: the passes, the result and the report's pass."""
+
+from bigsubspace.engine.costs import Need, pass_need, streaming_bytes
+from bigsubspace.engine.routes.protocol import shown_components
+from bigsubspace.engine.training import Trainer
+from bigsubspace.evaluation.judging import grid as budgets
+from bigsubspace.evaluation.judging.cross_validation import (
+    MODELS_IN_MEMORY,
+    waiting_bytes,
+)
+from bigsubspace.evaluation.judging.leave_one_out import LeaveOneOut
+from bigsubspace.evaluation.judging.picked_models import second_look_need
+from bigsubspace.evaluation.judging.scoring import scoring_need
+from bigsubspace.evaluation.judging.tally import BUNDLES
+from bigsubspace.evaluation.judging.winner import MOST_GATHERED
+from bigsubspace.evaluation.selection import DRAWS
+from bigsubspace.evaluation.setup import UNREACHABLE_KEPT
+from bigsubspace.evaluation.splitting.copies import copies_need
+
+# A point's reason as text, its mistakes and its rates.
+BYTES_PER_CELL = 1500
+# The report's pass brings back the means of so many classes, in at most so many bytes.
+REPORT_MEANS, REPORT_MEANS_BYTES = 41, 2**26
+# And a sample of so many scores in each subspace, of so many images.
+REPORT_SCORES, REPORT_SAMPLE = 10, 22_000
+
+
+def comparison_need(trainer: Trainer, predicts: bool = False, reports: bool = False) -> Need:
+    """What `run_comparison` takes, with any predictions and report that are to follow.
+
+    The memory of the report's pass is always counted, since any result can be given a report.
+    """
+    job = trainer.job
+    is_gathered = len(job.table) <= MOST_GATHERED
+    if shortcut := LeaveOneOut.of(trainer):
+        testing, looks = shortcut.need(), 0
+    else:
+        testing = trainer.need().then(scoring_need(trainer).times(trainer.batches))
+        looks = int(not budgets.keeps_all(job)) + predicts
+        looks = min(looks, 1) if is_gathered else looks
+        if looks:
+            testing = testing.then(
+                second_look_need(trainer, predicts).times(looks * trainer.batches)
+            )
+        testing = testing.holding(client=min(waiting_bytes(trainer), MODELS_IN_MEMORY))
+    reads_pixels = trainer.sized_table.images is job.table.images
+    is_shared = predicts and looks and is_gathered and reads_pixels and budgets.keeps_all(job)
+    result = _result_bytes(trainer)
+    ending = Need.on_client(_assembly_bytes(trainer))
+    ending = ending.then(_report_need(trainer).times(int(reports and not is_shared)))
+    return copies_need(job.table).then(testing).then(ending.holding(client=result))
+
+
+def _result_bytes(trainer: Trainer) -> float:
+    job = trainer.job
+    widest = max(len(each.wanted) for each in job.pairings)
+    cells = len(job.pairings) * (widest + UNREACHABLE_KEPT)
+    by_cell = BYTES_PER_CELL + 8 * BUNDLES + 8 * sum(job.folds) + 8 * len(job.subspaces)
+    pairs = 8 * min(cells, budgets.MOST_PAIRED_POINTS) ** 2
+    points = (
+        budgets.count_points(job.pairings) if budgets.keeps_confusions(job) else len(job.pairings)
+    )
+    confusions = 16 * budgets.confusion_cells(job, points)
+    width = job.table.images.width
+    basis_images = 4 * len(job.subspaces) * shown_components(width) * width
+    return cells * by_cell + pairs + confusions + basis_images
+
+
+def _assembly_bytes(trainer: Trainer) -> float:
+    """What making the result holds beside it: the tally, copies of the result, and the draws."""
+    draws = 3 * 8 * DRAWS * budgets.count_points(trainer.job.pairings)
+    return budgets.tally_bytes(trainer.job) + max(3 * _result_bytes(trainer), draws)
+
+
+def _report_need(trainer: Trainer) -> Need:
+    job, table = trainer.job, trainer.job.table
+    scores = REPORT_SCORES * len(job.subspaces)
+    means = min(8 * min(job.n_classes, REPORT_MEANS) * table.images.width, REPORT_MEANS_BYTES)
+    return pass_need(
+        table,
+        partial=means + 8 * scores * min(REPORT_SAMPLE, len(table)),
+        scratch=streaming_bytes(table, scores=scores),
+        seconds=0,
+        model=8 * scores * table.images.width,
+    )

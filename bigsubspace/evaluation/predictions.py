@@ -1,0 +1,98 @@
+"""Every tested image's out-of-fold prediction by the winner, as a CSV file or a Zarr store."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem
+from typing import TypeVar
+
+import dask.array as da
+import numpy as np
+
+from bigsubspace.engine.data.tables import Step
+from bigsubspace.engine.runtime.tasks import compute
+from bigsubspace.evaluation.judging.winner import Judged, Question, Review, at_rows, in_row_order
+from bigsubspace.evaluation.setup import Comparison
+from bigsubspace.evaluation.splitting.units import count_tested
+from bigsubspace.ingestion.exports import export_kind, write_table
+from bigsubspace.storage.arrays import ShardedArray, StoredArray, stored_behind
+from bigsubspace.storage.dataset import DATASET, open_columns
+from bigsubspace.storage.locations import Url
+from bigsubspace.storage.row_choice import RowChoice
+
+T = TypeVar("T")
+Column = np.ndarray | da.Array
+
+
+def predictions_kind(url: Url, force: bool) -> str:
+    """The kind of output that this name asks for. Refuses one that could not be written."""
+    return export_kind(url, "compare output", force)
+
+
+@dataclass
+class Predictions:
+    """The winner's predictions, which take a pass unless a `review` has kept them already."""
+
+    setup: Comparison
+    judged: Judged
+    question: Question
+    review: Review | None
+
+    def sharing(self, step: Step[T]) -> T | None:
+        """Make the predictions in one pass with `step`, and give its sum; None if they cannot."""
+        if self.review is not None or not self.question.keeps_answers:
+            return None
+        self.review, shared = self.judged.review(self.question, step)
+        return shared
+
+    def write(self, url: Url, force: bool) -> None:
+        """Write `path`, `label`, `prediction`, `confidence` and `fold`, in order of row."""
+        setup, table = self.setup, self.setup.job.table
+        answers: Column
+        if self.question.keeps_answers:
+            self.review = self.review or self.judged.review(self.question)[0]
+            answers = in_row_order(*self.review.answers)
+        else:
+            sizes = count_tested(table, setup.labels, setup.folds.tested_once).sum(axis=1)
+            question = replace(self.question, picks=self.question.picks[:1])
+            answers = self.judged.lazy_answers(question, tuple(sizes.tolist()))
+        classes, names = setup.labels.classes, setup.folds.names
+        columns = {
+            "path": self._paths(answers["row"]),
+            "label": _looked_up(classes, answers["truth"]),
+            "prediction": _looked_up(classes, answers["predicted"][:, 0]),
+            "confidence": answers["confidence"],
+            "fold": answers["fold"] if names is None else _looked_up(names, answers["fold"]),
+        }
+        write_table(url, predictions_kind(url, force), columns, force)
+
+    def _paths(self, rows: Column) -> Column:
+        """Where no store has paths for them, images go by their row in the array that is tested."""
+        table = self.setup.job.table
+        tested = table.images.arrays[-1]
+        first, paths = len(table) - tested.shape[0], _stored_paths(tested)
+        if paths is None:
+            return rows - first
+        if isinstance(rows, np.ndarray):
+            return compute("paths", paths)[0][rows - first]
+        padded = da.concatenate([da.zeros(first, dtype=paths.dtype), paths])
+        by_partition = padded.rechunk((tuple(np.diff(table.bounds).tolist()),))
+        picking, meta = partial(at_rows, table.bounds), np.empty(0, paths.dtype)
+        return da.map_blocks(picking, rows, by_partition, chunks=rows.chunks, meta=meta)
+
+
+def _stored_paths(images: object) -> da.Array | None:
+    """The column `path` beside these images, if they are a store's and it has not changed."""
+    whole = getattr(images, "whole", None)
+    if not (isinstance(images, StoredArray) and isinstance(whole, ShardedArray)):
+        return None
+    if whole.name != "images":  # Such as the scores that `transform` stored.
+        return None
+    dataset = open_columns(whole.root, DATASET, RowChoice.from_json(images.choice))
+    is_same = getattr(stored_behind(dataset.images.data), "identity", None) == images.identity
+    return dataset["path"].data if is_same and "path" in dataset else None
+
+
+def _looked_up(values: np.ndarray, places: Column) -> Column:
+    if isinstance(places, np.ndarray):
+        return values[places]
+    return places.map_blocks(partial(getitem, values), meta=values[:0])

@@ -1,0 +1,129 @@
+"""The stages of a comparison in order: copies, folds, the tally, and then the winner."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from bigsubspace.engine.training import Trainer
+from bigsubspace.evaluation.judging import grid as budgets
+from bigsubspace.evaluation.judging.cross_validation import (
+    cross_validate,
+)
+from bigsubspace.evaluation.judging.tally import Counting, Tally
+from bigsubspace.evaluation.judging.winner import MOST_GATHERED, Pick, Question, Review, calibrate
+from bigsubspace.evaluation.predictions import Predictions
+from bigsubspace.evaluation.queries import OTHER_POINT, POINT, best_cells, both_correct
+from bigsubspace.evaluation.results import (
+    Grid,
+    Variables,
+    bundled,
+    confusion_variables,
+    inflation,
+    make_result,
+)
+from bigsubspace.evaluation.selection import Contest
+from bigsubspace.evaluation.setup import Comparison
+from bigsubspace.evaluation.splitting.units import Units, settle_units
+
+
+def run_comparison(
+    setup: Comparison, trainer: Trainer, predicts: bool, cleanup: ExitStack
+) -> tuple[xr.Dataset, Predictions | None]:
+    """The result, and the winner's predictions if there is a winner, to be had until `cleanup`."""
+    job = setup.job
+    folds, units = settle_units(job.table, setup.labels, setup.folds, setup.files, job.seed)
+    setup = replace(setup, folds=folds)
+    counting = Counting(units.class_tested, budgets.keeps_confusions(job), budgets.keeps_pairs(job))
+    judged = cross_validate(trainer, setup.labels, folds, units, counting, cleanup)
+    tally, grid = judged.outcome.tally, Grid.of(setup, judged.outcome)
+    result = make_result(setup, units, grid, judged.outcome, judged.shown)
+    result.attrs["cv"] = folds.description
+    if not len(cells := best_cells(result)):
+        unknown = ("selected_accuracy", "selected_lower", "selected_upper", "lead_p")
+        return result.assign(dict.fromkeys(unknown, np.nan)), None
+
+    best = _Best.of(setup, grid, cells)
+    picks = best.picks[:1] if budgets.keeps_all(job) else best.picks
+    calibration, ranks = calibrate(judged.sample(picks), job.n_classes)
+    temperature = calibration.temperature if calibration else 1.0
+    keeps_answers = predicts and len(job.table) <= MOST_GATHERED
+    question = Question(picks, temperature, job.n_classes, keeps_answers)
+    review = None if budgets.keeps_all(job) else judged.review(question)[0]
+    result = result.assign(_of_best_points(result, best, tally, review, units))
+    result = result.assign(_selected(setup, result, grid, best, tally, units))
+    accuracy = result.accuracy.values.flat[cells[0]]
+    result = result.assign(_rates_by_rank(review.ranks if review else ranks, accuracy))
+    if calibration:
+        result["temperature"] = calibration.temperature
+        result["known_distances"] = "calibration_image", calibration.distances
+    return result, Predictions(setup, judged, question, review)
+
+
+@dataclass(frozen=True)
+class _Best:
+    """Each pairing's best point, best first: in the grid, in the tally and in the job."""
+
+    cells: np.ndarray
+    points: np.ndarray
+    picks: tuple[Pick, ...]
+
+    @classmethod
+    def of(cls, setup: Comparison, grid: Grid, cells: np.ndarray) -> "_Best":
+        points, pairings = np.searchsorted(grid.cells, cells), cells // len(setup.dimensions)
+        firsts = np.searchsorted(grid.cells, pairings * len(setup.dimensions))
+        return cls(cells, points, tuple(map(Pick, pairings.tolist(), (points - firsts).tolist())))
+
+
+def _of_best_points(
+    result: xr.Dataset, best: _Best, tally: Tally, review: Review | None, units: Units
+) -> Variables:
+    """For each pairing's best point, what the result is too large to hold for all."""
+    variables: Variables = {}
+    if review and tally.confusions is None:
+        variables |= confusion_variables(review.confusions, best.cells, units.class_tested)
+    if "both_correct" not in result:
+        counts = (
+            review.both_right
+            if review
+            else np.asarray(tally.both_right)[np.ix_(*[best.points] * 2)]
+        )
+        shape, pairings = result.accuracy.shape[:2], [pick.pairing for pick in best.picks]
+        both = np.full((np.prod(shape),) * 2, np.nan)
+        both[np.ix_(pairings, pairings)] = counts
+        variables["best_both_correct"] = (*POINT[:2], *OTHER_POINT[:2]), both.reshape(2 * shape)
+    return variables
+
+
+def _selected(
+    setup: Comparison, result: xr.Dataset, grid: Grid, best: _Best, tally: Tally, units: Units
+) -> Variables:
+    """The winner's rate, and the test of its lead, both allowing for its choice."""
+    bundles, correct = bundled(tally, units, setup.metric)
+    cells = grid.cells[grid.defined]
+    first, *others = np.searchsorted(cells, best.cells).tolist()
+    contest = Contest(bundles, correct[grid.defined], first, inflation(setup))
+    lead_p = np.nan
+    if others:
+        places = (np.unravel_index(cell, grid.reason.shape) for cell in best.cells[:2])
+        both = both_correct(result, *places) if setup.metric == "accuracy" else None
+        plain_p = float(bundles.paired_p(*correct[best.points[:2]], both))
+        own = np.flatnonzero(cells // len(setup.dimensions) == best.picks[0].pairing)
+        lead_p = contest.lead_p(plain_p, own, others[0])
+    names = ("selected_accuracy", "selected_lower", "selected_upper")
+    return dict(zip(names, contest.selected_rate(), strict=True)) | {"lead_p": lead_p}
+
+
+def _rates_by_rank(ranks: np.ndarray, accuracy: float) -> Variables:
+    """The cumulative match curve. Its first rate is known, so a sample shapes only the rest."""
+    found = (
+        np.append(0, ranks[1:].cumsum())
+        if ranks[1:].any()
+        else np.eye(1, len(ranks), len(ranks) - 1)[0]
+    )
+    return {
+        "rank": np.arange(1, len(ranks) + 1),
+        "rank_accuracy": ("rank", accuracy + (1 - accuracy) * found / found[-1]),
+        "rank_tested": ranks.sum(),
+    }

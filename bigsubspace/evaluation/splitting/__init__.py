@@ -1,0 +1,1 @@
+"""Which images test and which train: folds, copies, and the units of evidence."""

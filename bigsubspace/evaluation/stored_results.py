@@ -1,0 +1,50 @@
+"""The result of a comparison in storage, and what one of an earlier format is given when opened."""
+
+import numpy as np
+import xarray as xr
+
+from bigsubspace.errors import InputError
+from bigsubspace.evaluation.queries import POINT, chance_levels
+from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.serialize import load_arrays, save_arrays
+
+
+def save_result(result: xr.Dataset, path: Url, *, force: bool = False) -> None:
+    """Write a result as Zarr, which plain xarray opens too. `force` replaces an earlier output."""
+    if not isinstance(result, xr.Dataset):
+        raise InputError("save_result takes the result first, and then the path.")
+    save_arrays(path, "result", result, force)
+
+
+def open_result(path: Url) -> xr.Dataset:
+    """Read a saved result, checking every chunk."""
+    result = load_arrays(path, "result")
+    is_whole = "both_correct" in result and result.both_correct.ndim == 2 * len(POINT)
+    if is_whole and "metric" not in result.attrs:
+        result = _from_version_1(result)
+    result.encoding["source"] = str(Location.of(path))  # As xarray notes it of what it opens.
+    return result
+
+
+def _from_version_1(result: xr.Dataset) -> xr.Dataset:
+    """Add what follows from the confusion counts. The selected rate would need the images."""
+    points, truth, counts = (result[f"confusion_{x}"].values for x in ("point", "truth", "count"))
+    first = points == points[:1].sum()
+    tested = np.bincount(truth[first], counts[first], result.sizes["label"]).astype(np.int64)
+    tested = tested if len(points) else result.class_size.values
+    right = truth == result.confusion_predicted.values
+    recalls = counts[right] / tested[truth[right]] / np.count_nonzero(tested)
+    balanced = np.bincount(points[right], recalls, result.accuracy.size)
+    unknown = ("selected_accuracy", "selected_lower", "selected_upper", "lead_p")
+    return result.assign(
+        **dict.fromkeys(unknown, np.nan),
+        **chance_levels(tested),
+        balanced_accuracy=0 * result.accuracy + np.resize(balanced, result.accuracy.shape),
+        class_tested=("label", tested),
+        units=result.tested,
+        overlap=0,
+        # That version had two subspace methods, and no steps.
+        is_principal=result.kind == "pca",
+        uses_labels=result.kind == "lda",
+        n_steps=xr.zeros_like(result.kind, int),
+    ).assign_attrs(metric="accuracy", unit="image")
