@@ -14,7 +14,7 @@ from bigsubspace.estimators.inputs import image_source
 from bigsubspace.estimators.lda import LDA
 from bigsubspace.estimators.pairing import SubspaceClassifier
 from bigsubspace.estimators.steps import listed_steps
-from bigsubspace.evaluation.queries import best_points
+from bigsubspace.evaluation.queries import winner
 from bigsubspace.evaluation.setup import Comparison
 
 
@@ -58,15 +58,12 @@ def best_model(result: xr.Dataset) -> SubspaceClassifier:
     """
     if not isinstance(result, xr.Dataset) or "subspaces" not in result.attrs:
         raise InputError("This needs the result of bs.compare, or of bs.open_result(path).")
-    ranked = best_points(result)
-    if ranked.empty:
-        raise InputError("No point of this comparison is defined, so it has no winner.")
-    name, rule, k = ranked.iloc[0][["subspace", "classifier", "dimension"]]
-    subspace = _rebuilt(result, "subspaces", name, int(k)).set_params(n_components=int(k))
+    name, rule, k = winner(result)
+    subspace = _rebuilt(result, "subspaces", name, k).set_params(n_components=k)
     if "estimators" not in result.attrs and isinstance(subspace, LDA):
         # In version 0.1.0 it was the plan that chose to work inside principal components.
         subspace.pca_components = subspace.pca_components or result.attrs["plan"]["pca_components"]
-    return SubspaceClassifier(subspace, _rebuilt(result, "classifiers", rule, int(k)))
+    return SubspaceClassifier(subspace, _rebuilt(result, "classifiers", rule, k))
 
 
 def fit_best_model(result: xr.Dataset, X: Any, y: Any) -> SubspaceClassifier:

@@ -1,7 +1,9 @@
 """Scores, ranks, calibration and novelty of every kind of model, against plain NumPy and SciPy."""
 
+import re
 import tracemalloc
 
+import cloudpickle
 import dask.array as da
 import numpy as np
 import pytest
@@ -206,15 +208,16 @@ def calibration_error(model, X, y):
 
 
 @pytest.mark.parametrize(
-    ("estimator", "raw", "most"),
-    [(bs.LDA(), 0.129, 0.021), (bs.SubspaceClassifier(bs.PCA(50), "qda"), 0.170, 0.062)],
+    ("estimator", "raw", "calibrated"),
+    [(bs.LDA(), 0.129, 0.020), (bs.SubspaceClassifier(bs.PCA(50), "qda"), 0.170, 0.049)],
     ids=["lda", "qda"],
 )
-def test_calibration_errors_on_fashion(fashion, estimator, raw, most):
+def test_calibration_errors_on_fashion(fashion, estimator, raw, calibrated):
     X, y, *test = fashion
     model = clone(estimator).fit(X[:50_000], y[:50_000])
     assert calibration_error(model, *test) == pytest.approx(raw, abs=1e-3)
-    assert calibration_error(model.calibrate(X[50_000:], y[50_000:]), *test) < most
+    model.calibrate(X[50_000:], y[50_000:])
+    assert calibration_error(model, *test) == pytest.approx(calibrated, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -238,3 +241,28 @@ def test_about_the_chosen_share_of_known_faces_is_turned_away(orl):
         model = bs.LDA().fit(X[train], y[train]).calibrate(X[held], y[held])
         shares.append(np.mean(model.novelty(X[test]) > 0.95))
     assert np.mean(shares) == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_model_saved_without_class_means_ranks_but_is_not_calibrated(parts, tmp_path):
+    model = bs.SubspaceClassifier(bs.PCA(4), "logistic").fit(*parts[:2])
+    del model.score_means_, model.score_whiteners_  # As version 0.1.0 saved it.
+    model.save(tmp_path / "model")
+    old = bs.load(tmp_path / "model")
+    assert_array_equal(old.predict_top(parts[2], 1).label[:, 0], model.predict(parts[2]))
+    with pytest.raises(InputError, match="Fit it again"):
+        old.calibrate(*parts[2:])
+
+
+def test_the_tasks_of_our_own_rules_bring_no_other_library(parts):
+    X, y, others, truth = parts
+    model = bs.SubspaceClassifier(bs.PCA(4), "knn").fit(X, y).calibrate(others, truth)
+    lazy = da.from_array(others)
+    for answer in (
+        model.predict(lazy, groups=truth, at_most=9),
+        model.predict_top(lazy, 2).label.data,
+        model.novelty(lazy),
+        model.kneighbors(lazy)[0],
+    ):
+        sent = cloudpickle.dumps(dict(answer.dask))
+        assert b"core.rules" in sent
+        assert not re.search(b"sklearn|xarray|bigsubspace.estimators", sent)

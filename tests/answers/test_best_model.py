@@ -4,8 +4,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
+from sklearn.base import clone
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 
@@ -28,6 +33,7 @@ def few(digits):
         (bs.LDA(shrinkage=0.3), bs.GaussianML(priors=np.arange(1, 11), shrinkage=0.5), {}),
         (bs.LDA(), "logistic", {"solver": "krylov", "random_state": 3}),
         (bs.PCA(), bs.YeoJohnson("linear"), {}),
+        (bs.LDA(), bs.NearestCentroid(metric="cosine"), {"preprocess": [bs.Mask(np.tri(8, 8, 3))]}),
         (bs.PCA(), GaussianNB(var_smoothing=0.1), {}),
     ],
 )
@@ -41,7 +47,7 @@ def test_the_winner_scores_as_it_did_in_the_comparison(
     bs.save_result(result, tmp_path / "result")
     model = bs.best_model(bs.open_result(tmp_path / "result"))
     assert not hasattr(model, "classes_")
-    assert model.subspace.get_params() == subspace.get_params() | options | {"n_components": 7}
+    assert repr(model.subspace) == repr(clone(subspace).set_params(n_components=7, **options))
     assert model.fit(*train).score(*test) == result.accuracy.max().item()
 
 
@@ -92,3 +98,37 @@ def test_fit_from_takes_the_label_column_and_no_other_setting(few, tmp_path, mon
         assert "does not go with" in " ".join(run(f"fit d m --from out {option}", 2).output.split())
     assert "'parity', not 'label'" in run("fit d m --from out --label label", 2).output
     assert "results.zarr" in run("fit d m --from elsewhere", 2).output
+
+
+def test_the_calibration_is_that_of_the_out_of_fold_scores(few):
+    X, y = few
+    folds, model = np.arange(600) % 3, bs.SubspaceClassifier(bs.PCA(6), "qda")
+    result = bs.compare(X, y, subspaces="pca", classifiers="qda", dimensions=[2, 6], cv=folds)
+    scores = cross_val_predict(model, X, y, cv=PredefinedSplit(folds), method="decision_function")
+    best = minimize_scalar(
+        lambda t: -np.log(softmax(scores / t, axis=1)[np.arange(600), y] + 1e-8).mean(),
+        bounds=(0.5, 5),
+    )
+    assert bs.fit_best_model(result, X, y).temperature_ == pytest.approx(best.x, rel=1e-3)
+    for other in [(X[:500], y[:500]), (X / 16, y), (X, y + 1), (X[:, :7], y)]:
+        with pytest.warns(UserWarning, match="not the images and labels that were compared"):
+            assert not hasattr(bs.fit_best_model(result, *other), "temperature_")
+
+
+def test_faces_from_a_folder_to_names_and_strangers(samples, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file in samples.glob("orl/s*/*.pgm"):
+        is_enrolled = int(file.parent.name[1:]) <= 30 and int(file.stem) <= 7
+        copy = Path("enrolled" if is_enrolled else "new", file.parent.name, file.name)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.read_bytes())
+    run("ingest enrolled faces --height 28 --width 23")
+    run("compare faces out --subspace lda --dimensions 10,29")
+    assert "calibrated" in run("fit faces model --from out").stdout
+    run("predict model new names.csv --top 1 --reject 0.05")
+    table = pd.read_csv("names.csv")
+    who, named = table.path.str.split("/").str[0], table.prediction.notna()
+    known = who.str[1:].astype(int) <= 30
+    assert (~named[known]).mean() < 0.15
+    assert (~named[~known]).mean() > 0.5
+    assert (table.prediction == who)[known & named].mean() > 0.95
