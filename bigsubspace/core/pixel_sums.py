@@ -6,11 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from bigsubspace.core.kernels.products import BYTE_CENTRE, add_cross_product
+from bigsubspace.core.by_class import add_integer_sums
+from bigsubspace.core.kernels.products import BYTE_CENTRE, add_cross_product, add_short_product
 from bigsubspace.core.linalg.eigen import STRIP_ROWS, mirror_lower
 from bigsubspace.core.pixels import reciprocal
-from bigsubspace.core.statistics import Scatter, add_byte_sums
+from bigsubspace.core.statistics import Scatter
+from bigsubspace.core.steps.view import View
 from bigsubspace.errors import InputError
+
+# Over a wider range, 32-bit sums of products fill so soon that single precision is as fast.
+WIDEST_RANGE = 2**13
 
 
 @dataclass
@@ -39,7 +44,7 @@ class ByteSums:
     def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
         """Take in 8-bit rows and their class numbers."""
         self.counts += np.bincount(codes, minlength=len(self.counts))
-        add_byte_sums(self.sums, rows, codes)
+        add_integer_sums(self.sums, rows, codes)
         add_cross_product(self.cross, rows)
 
     def __add__(self, other: Self) -> Self:
@@ -52,24 +57,98 @@ class ByteSums:
         return self
 
     def scatter(self) -> Scatter:
-        """Centre the sums. Only because they are exact may that be done by subtraction."""
-        n, total = self.counts.sum(), self.sums.sum(axis=0)
-        weights = reciprocal(self.counts)[:, None]
-        # Moving the origin to the whole numbers nearest the mean keeps every term an integer,
-        # and leaves only small ones for the one step that rounds.
-        origin = np.rint(total / max(n, 1))
-        step, old = origin - BYTE_CENTRE, total - n * BYTE_CENTRE
-        sums = self.sums - self.counts[:, None] * origin
-        left = np.concatenate([[step, n * step - old], -sums])
-        right = np.concatenate([[-old, step], sums * weights])
+        """The statistics that these sums give."""
         within = np.empty_like(self.cross)
-        for start in range(0, len(within), STRIP_ROWS):  # Only the lower triangle is worked out.
-            strip, known = slice(start, start + STRIP_ROWS), slice(start + STRIP_ROWS)
-            # The first two terms are whole numbers, which cancel exactly before anything rounds.
-            whole = left[:2, strip].T @ right[:2, known] + self.cross[strip, known]
-            np.add(whole, left[2:, strip].T @ right[2:, known], out=within[strip, known])
-        mirror_lower(within)
-        return Scatter(self.counts, self.means, within)
+        return _scatter_of(self.counts, self.sums, self.cross, BYTE_CENTRE, within)
+
+
+class ShortSums:
+    """Integer sums of 16-bit rows, for as long as all their values lie within `WIDEST_RANGE`.
+
+    The lower triangle of `cross` is of the rows less the middle of their range.
+    """
+
+    def __init__(self, n_classes: int, width: int) -> None:
+        self.counts, self.sums = np.zeros(n_classes, np.int64), np.zeros((n_classes, width))
+        self.cross = np.zeros((width, width))
+        self._low, self._high, self._centre = 2**16, -(2**16), 0
+
+    def add(self, rows: np.ndarray, codes: np.ndarray) -> bool:
+        """Take in rows and their class numbers, unless they range too far. Says whether it did."""
+        low, high = int(rows.min()), int(rows.max())
+        least, most = min(low, self._low), max(high, self._high)
+        if most - least >= WIDEST_RANGE:
+            return False
+        self._low, self._high = least, most
+        self._move_centre(centre := (least + most) // 2)
+        self.counts += np.bincount(codes, minlength=len(self.counts))
+        add_integer_sums(self.sums, rows, codes)
+        add_short_product(self.cross, rows, centre, max(high - centre, centre - low))
+        return True
+
+    def into_scatter(self) -> Scatter:
+        """The statistics that these sums give, in their memory. Nothing may be added afterwards."""
+        if not self.counts.any():
+            return Scatter(self.counts, self.sums, self.cross)
+        return _scatter_of(self.counts, self.sums, self.cross, self._centre, self.cross)
+
+    def _move_centre(self, centre: int) -> None:
+        n, step = self.counts.sum(), centre - self._centre
+        if n and step:
+            deviations = self.sums.sum(axis=0) - n * self._centre
+            self.cross -= step * deviations
+            self.cross -= step * (deviations - n * step)[:, None]
+        self._centre = centre
+
+
+def _scatter_of(
+    counts: np.ndarray, sums: np.ndarray, cross: np.ndarray, centre: int, within: np.ndarray
+) -> Scatter:
+    """Centre integer sums into `within`. Only because they are exact may subtraction do that."""
+    n, total = counts.sum(), sums.sum(axis=0)
+    weights = reciprocal(counts)[:, None]
+    # Moving the origin to the whole numbers nearest the mean keeps every term an integer,
+    # and leaves only small ones for the one step that rounds.
+    origin = np.rint(total / max(n, 1))
+    step, old = origin - centre, total - n * centre
+    means, sums = sums * weights, sums - counts[:, None] * origin
+    left = np.concatenate([[step, n * step - old], -sums])
+    right = np.concatenate([[-old, step], sums * weights])
+    for start in range(0, len(within), STRIP_ROWS):  # Only the lower triangle is worked out.
+        strip, known = slice(start, start + STRIP_ROWS), slice(start + STRIP_ROWS)
+        # The first two terms are whole numbers, which cancel exactly before anything rounds.
+        whole = left[:2, strip].T @ right[:2, known] + cross[strip, known]
+        np.add(whole, left[2:, strip].T @ right[2:, known], out=within[strip, known])
+    mirror_lower(within)
+    return Scatter(counts, means, within)
+
+
+class ScatterAccumulator:
+    """Makes the `PixelSums` of one task, block by block, in the arithmetic of its view."""
+
+    def __init__(self, view: View, stored: np.dtype, n_classes: int) -> None:
+        self._view, arithmetic = view, view.arithmetic(stored)
+        self._precision = arithmetic.precision
+        self._sums: PixelSums | ShortSums
+        if arithmetic.has_shorts:
+            self._sums = ShortSums(n_classes, view.width)
+        else:
+            self._sums = (ByteSums if arithmetic.is_exact else Scatter).empty(n_classes, view.width)
+
+    def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
+        """Take in rows that the view has `prepared`, and their class numbers."""
+        if isinstance(self._sums, ShortSums):
+            if self._sums.add(rows, codes):
+                return
+            self._sums = self._sums.into_scatter()
+        is_ready = rows.dtype == self._precision and not self._view.standardizes
+        if isinstance(self._sums, Scatter) and not is_ready:
+            rows = self._view.finished(rows, self._precision)
+        self._sums.add(rows, codes)
+
+    def finished(self) -> "PixelSums":
+        """The sums. Nothing may be added afterwards."""
+        return self._sums.into_scatter() if isinstance(self._sums, ShortSums) else self._sums
 
 
 def joined(

@@ -1,5 +1,8 @@
 """From stored pixels to the floating-point rows that the mathematics works on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 DOUBLE = float(np.finfo(np.float64).eps)
@@ -17,29 +20,43 @@ SAFE_SQUARES = 1e-20, 1e30
 
 def product_dtype(stored: np.dtype, width: int) -> np.dtype:
     """The precision of cross products: single where the pixels themselves have no more."""
-    is_short = stored.itemsize == 1 or (stored.kind == "f" and stored.itemsize <= 4)
+    is_short = np.can_cast(stored, np.float32)
     return np.dtype(np.float32 if is_short and width >= NARROWEST_SINGLE else np.float64)
 
 
-def is_lopsided(deviations: np.ndarray) -> bool:
+def is_lopsided(deviations: np.ndarray, squares: float | None = None) -> bool:
     """Whether a few rows or directions so outweigh the rest that single precision would drown it.
 
     The weaker half of the spectrum of a sample of rows stands for that rest. Rows of an extreme
-    size count as lopsided too.
+    size count as lopsided too. `squares` is the sum of the squares of them all, if it is known.
     """
     if len(deviations) < SAMPLE_ROWS:
         return True
+    if squares is None:
+        with np.errstate(over="ignore"):
+            squares = float(np.vecdot(deviations, deviations).sum(dtype=float))
+    if not SAFE_SQUARES[0] < (whole := squares / len(deviations)) < SAFE_SQUARES[1]:
+        return True
     sample = deviations[:: len(deviations) // SAMPLE_ROWS][:SAMPLE_ROWS].astype(float)
     rest = np.linalg.eigvalsh(sample @ sample.T)[: SAMPLE_ROWS // 2].sum() / SAMPLE_ROWS
-    with np.errstate(over="ignore"):
-        whole = np.vecdot(deviations, deviations).mean(dtype=float)
-    return not (SAFE_SQUARES[0] < whole < SAFE_SQUARES[1] and rest > LEAST_REST * whole)
+    return rest <= LEAST_REST * whole
 
 
 def tiles(rows: int, width: int, at_least: int = 1) -> list[slice]:
     """Runs of rows that fit the cache."""
     step = max(at_least, TILE_VALUES // max(width, 1))
     return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+@contextmanager
+def unbuffered() -> Iterator[None]:
+    """Within it, NumPy broadcasts along long rows directly, which is twice as fast as by a buffer.
+
+    Operations that cast as they go are slower within it. Other threads are not affected.
+    """
+    with np.errstate():  # Which restores the size.
+        np.setbufsize(256)
+        yield
 
 
 def as_slice(numbers: np.ndarray) -> np.ndarray | slice:
@@ -52,7 +69,7 @@ def as_slice(numbers: np.ndarray) -> np.ndarray | slice:
 def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.ndarray:
     """Each row at zero mean and unit variance. A flat row becomes zeros."""
     result = np.empty(pixels.shape, dtype)
-    with np.errstate(over="ignore", invalid="ignore"):
+    with unbuffered(), np.errstate(over="ignore", invalid="ignore"):
         variances = _standardize_into(result, pixels)
     limits = np.finfo(result.dtype)
     is_sound = (variances > limits.tiny / limits.eps) & (variances < np.inf)
@@ -69,7 +86,7 @@ def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.
 def _standardize_into(result: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """Fill `result`, and return the variance that each row was divided by."""
     ones, variances = np.ones(pixels.shape[1], result.dtype), np.empty(len(pixels), result.dtype)
-    for tile in tiles(*pixels.shape):
+    for tile in tiles(len(pixels), pixels.shape[1] * result.itemsize // 8):
         rows = result[tile]
         rows[...] = pixels[tile]
         if pixels.dtype != np.uint8:

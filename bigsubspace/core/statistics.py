@@ -1,57 +1,21 @@
 """Statistics that merge: each takes blocks with `add`, and two of a kind are joined by ``+``."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csc_array
 
+from bigsubspace.core.by_class import (
+    FEW_CLASSES,
+    centred,
+    class_stacks,
+    class_sums,
+    roughly_centred,
+)
 from bigsubspace.core.kernels.products import add_cross_product
 from bigsubspace.core.pixels import SINGLE, as_slice, is_lopsided, reciprocal, tiles
-
-# Up to this many classes, a dense matrix of indicators sums rows faster than a sparse one.
-FEW_CLASSES = 16
-
-
-def class_sums(rows: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
-    """The sum of each class's rows: of bytes exactly, and of floats in their own precision."""
-    if rows.dtype == np.uint8:
-        add_byte_sums(sums := np.zeros((n_classes, rows.shape[1])), rows, codes)
-        return sums
-    if n_classes <= FEW_CLASSES:
-        return (codes == np.arange(n_classes)[:, None]).astype(rows.dtype) @ rows
-    ones, starts = np.ones(len(rows), rows.dtype), np.arange(len(rows) + 1)
-    return csc_array((ones, codes, starts), shape=(n_classes, len(rows))) @ rows
-
-
-def add_byte_sums(sums: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> None:
-    """Add each 8-bit row to its class's row of `sums`, exactly."""
-    for classes, stack in class_stacks(rows, codes, rows.shape[1]):
-        for start in range(0, stack.shape[1], 257):  # 257 bytes fill 16 bits exactly.
-            sums[classes] += stack[:, start : start + 257].sum(axis=1, dtype=np.uint16)
-
-
-def class_stacks(
-    rows: np.ndarray, codes: np.ndarray, width: int
-) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
-    """Some classes of one size at a time, and their rows, of shape (classes, size, features).
-
-    One NumPy call can then serve many small classes. They come in tiles, for a caller that makes
-    `width` values of each.
-    """
-    counts = np.bincount(codes)
-    if np.count_nonzero(counts) == 1:
-        yield slice(len(counts) - 1, len(counts)), rows[None]
-        return
-    order = np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")
-    starts = counts.cumsum() - counts
-    for size in sorted(set(counts.tolist()) - {0}):
-        alike = np.flatnonzero(counts == size)
-        for tile in tiles(len(alike), max(width, size * rows.shape[1])):
-            classes = alike[tile]
-            yield as_slice(classes), rows[order[starts[classes, None] + np.arange(size)]]
 
 
 @dataclass
@@ -131,21 +95,25 @@ class Means:
 
     def _absorb(self, present: np.ndarray, counts: np.ndarray, means: np.ndarray) -> None:
         """Merge in the counts and means of some classes, with Chan's term for each."""
-        shifts, weights = self._move_means(present, counts, means)
+        shifts, weights = self._chan_terms(present, counts, means)
+        self._move_means(present, counts, shifts)
         if weights.any():
             self._add_weighted(shifts, weights, present)
 
-    def _move_means(
+    def _chan_terms(
         self, present: np.ndarray, counts: np.ndarray, means: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Merge in counts and means. Returns the shift and weight of each class's term."""
-        classes = as_slice(present)
+        """The shift and weight of each class's term, if these counts and means were merged in."""
         before = self.counts[present]
-        share = counts * reciprocal(before + counts)
-        shifts = means - self.means[classes]
-        self.means[classes] += shifts * share[:, None]
+        return means - self.means[as_slice(present)], before * (
+            counts * reciprocal(before + counts)
+        )
+
+    def _move_means(self, present: np.ndarray, counts: np.ndarray, shifts: np.ndarray) -> None:
+        """Merge in counts, and means that differ from the present ones by `shifts`."""
+        classes = as_slice(present)
         self.counts[classes] += counts
-        return shifts, before * share
+        self.means[classes] += shifts * (counts * reciprocal(self.counts[classes]))[:, None]
 
     def _squares(self, code: int) -> np.ndarray | float:
         """The sums of squares that a row of this class is part of."""
@@ -158,21 +126,6 @@ class Means:
         """Add the other's sums of products."""
 
 
-def _centred(
-    rows: np.ndarray, local: np.ndarray, counts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The class means in float64, and the deviations from them in the precision of the rows."""
-    means, deviations = np.zeros((len(counts), rows.shape[1])), np.empty(rows.shape, rows.dtype)
-    # The first mean is rounded at the size of the rows. The second takes out what that left.
-    for source in (rows, deviations):
-        centres = (class_sums(source, local, len(counts)) / counts[:, None]).astype(rows.dtype)
-        for tile in tiles(*rows.shape):
-            each = centres if len(counts) == 1 else centres[local[tile]]
-            np.subtract(source[tile], each, out=deviations[tile])
-        means += centres
-    return means, deviations
-
-
 @dataclass
 class _Spread(Means):
     """Class means, and sums of products of the deviations from them."""
@@ -182,18 +135,37 @@ class _Spread(Means):
     def _add_block(
         self, rows: np.ndarray, present: np.ndarray, local: np.ndarray, counts: np.ndarray
     ) -> None:
-        means, deviations = _centred(rows, local, counts)
-        if len(present) <= FEW_CLASSES:
-            self._add_deviations(deviations, present[local])
-            self._absorb(present, counts, means)
+        self._add_centred(rows, present, local, counts, rows.dtype)
+
+    def _add_centred(
+        self,
+        rows: np.ndarray,
+        present: np.ndarray,
+        local: np.ndarray,
+        counts: np.ndarray,
+        precision: np.dtype | type,
+    ) -> None:
+        """`_add_block` by the exact class means, in float64 if `precision` would drown any rows."""
+        means, deviations = centred(rows, local, counts, precision)
+        shifts, weights = self._chan_terms(present, counts, means)
+        if has_many := len(present) > FEW_CLASSES:
+            # A class's m deviations sum to zero, so moving each by shift sqrt(weight / m) adds
+            # Chan's term to their products. With a few rows to a class, it would cost more.
+            moves = (shifts * np.sqrt(weights / counts)[:, None]).astype(precision, copy=False)
+            for tile in tiles(*rows.shape):
+                deviations[tile] += moves[local[tile]]
+        if self._would_drown(deviations):
+            del deviations
+            self._add_centred(rows, present, local, counts, float)
             return
-        # A class's m deviations sum to zero, so moving each by shift sqrt(weight / m) adds Chan's
-        # term to their products. With a few rows to a class, it would cost more than they do.
-        shifts, weights = self._move_means(present, counts, means)
-        shifts *= np.sqrt(weights / counts)[:, None]
-        for tile in tiles(*rows.shape):
-            deviations[tile] += shifts[local[tile]]
         self._add_deviations(deviations, present[local])
+        self._move_means(present, counts, shifts)
+        if weights.any() and not has_many:
+            self._add_weighted(shifts, weights, present)
+
+    def _would_drown(self, deviations: np.ndarray) -> bool:
+        """Whether their products, in their own precision, would lose the weaker directions."""
+        return False
 
     def _add_deviations(self, deviations: np.ndarray, codes: np.ndarray) -> None:
         """Add their products."""
@@ -238,9 +210,27 @@ class Scatter(_Spread):
         rounding = (axes**2 * self.rounding).sum(axis=1)
         return replace(self, means=means, within=axes @ self.within @ axes.T, rounding=rounding)
 
+    def _add_block(
+        self, rows: np.ndarray, present: np.ndarray, local: np.ndarray, counts: np.ndarray
+    ) -> None:
+        if rows.dtype != np.float32 or len(present) > FEW_CLASSES:
+            super()._add_block(rows, present, local, counts)
+            return
+        centres, excess, deviations, squares = roughly_centred(rows, local, counts)
+        if is_lopsided(deviations, squares):
+            del deviations
+            self._add_centred(rows, present, local, counts, float)
+            return
+        self._add_deviations(deviations, present[local])
+        shifts, weights = self._chan_terms(present, counts, centres + excess)
+        self._move_means(present, counts, shifts)
+        # What the rough centres added comes out again, in one update with Chan's terms.
+        self._add_weighted(np.vstack([shifts, excess]), np.append(weights, -counts), present)
+
+    def _would_drown(self, deviations: np.ndarray) -> bool:
+        return deviations.dtype == np.float32 and is_lopsided(deviations)
+
     def _add_deviations(self, deviations: np.ndarray, codes: np.ndarray) -> None:
-        if deviations.dtype == np.float32 and is_lopsided(deviations):
-            deviations = deviations.astype(float)
         before = self.within.diagonal().copy()
         add_cross_product(self.within, deviations)
         if deviations.dtype == np.float32:

@@ -9,12 +9,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsubspace as bs
+from bigsubspace.core.by_class import add_integer_sums
 from bigsubspace.core.kernels import class_kernel
 from bigsubspace.core.kernels.vector_code import has_feature
 from bigsubspace.core.rules import gaussian
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianMethod, GaussianRule
 from bigsubspace.core.rules.least_costs import nested_count
-from bigsubspace.core.statistics import ClassScatters, Means, Scatter, add_byte_sums
+from bigsubspace.core.statistics import ClassScatters, Means, Scatter
 from tests import oracles
 
 COVARIANCES = {"centroid": "identity", "linear": "pooled", "qda": "class"}
@@ -129,7 +130,7 @@ def test_sums_of_bytes_are_exact_in_classes_of_any_size():
     rows = rng.integers(250, 256, (len(codes), 7), np.uint8)
     found, expected = np.ones((2, 1000, 7))
     np.add.at(expected, codes, rows)
-    add_byte_sums(found, rows, codes)
+    add_integer_sums(found, rows, codes)
     assert_array_equal(found, expected)
 
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from llvmlite import ir
 
 from bigsubspace.core.kernels import byte_kernel, products, vector_code
-from bigsubspace.core.kernels.products import Rounded, add_cross_product
+from bigsubspace.core.kernels.products import Rounded, add_cross_product, add_short_product
+from bigsubspace.core.kernels.short_kernel import ShortKernel
 
 INSTRUCTIONS = {each.feature: each for each in byte_kernel.FASTEST_FIRST}
 LAYOUTS = {
@@ -118,6 +119,41 @@ def test_a_total_of_the_wrong_shape_or_read_only_is_refused(path):
 def test_threads_share_the_kernel(path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(assert_adds_exactly, [pixels(3000, 40 + seed, seed) for seed in range(12)]))
+
+
+@pytest.fixture(scope="module", params=["blas", "avx512bw", "avx2"])
+def short_path(request):
+    """Sends the cross product of 16-bit rows of any size down one path."""
+    kernel = None if request.param == "blas" else compiled(ShortKernel, request.param)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(products, "short_kernel", lambda work: kernel if work else None)
+        yield
+
+
+def assert_adds_shorts_exactly(deviations, centre, dtype, layout="by row"):
+    """The margins must stay untouched."""
+    p, rows = deviations.shape[1], LAYOUTS[layout]((deviations + centre).astype(dtype))
+    memory = np.ones((p + 64, p))
+    add_short_product(memory[32:-32], rows, centre, int(abs(deviations).max()))
+    expected = np.tril(deviations.T @ deviations)
+    np.testing.assert_array_equal(np.tril(memory[32:-32] - 1), expected)
+    np.testing.assert_array_equal([memory[:32], memory[-32:]], 1)
+
+
+@given(
+    shape=st.tuples(*[st.integers(1, 70)] * 2),
+    kind=st.sampled_from([(4096, "u2"), (32_768, "u2"), (61_439, ">u2"), (-28_672, "i2")]),
+    layout=st.sampled_from(list(LAYOUTS)),
+)
+def test_shorts_of_any_small_shape_are_exact(short_path, shape, kind, layout):
+    assert_adds_shorts_exactly(np.random.default_rng(0).integers(-4096, 4097, shape), *kind, layout)
+
+
+@pytest.mark.parametrize("reach", [0, 1, 1024, 2048, 4095, 4096, 32_767])
+def test_shorts_at_their_furthest_do_not_overflow(short_path, reach):
+    deviations = np.tile([reach, -reach], (4101, 35))
+    deviations[::3, 5] = 0
+    assert_adds_shorts_exactly(deviations, 32_768, "u2")
 
 
 def assert_weighs_exactly(kernel, multiples, rows):

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from llvmlite import ir
 
+from bigsubspace.core.kernels.products import BYTE_CENTRE
 from bigsubspace.core.kernels.vector_code import (
     BYTE,
     DOUBLE,
@@ -67,7 +68,7 @@ class _Kernel:
 
     def __init__(self, instruction: Instruction) -> None:
         self.instruction = instruction
-        self._pack, self._multiply = _write_pack(instruction).compiled(), self._write().compiled()
+        self._pack, self._multiply = self._write_pack().compiled(), self._write().compiled()
 
     @classmethod
     def fastest(cls) -> Self | None:
@@ -78,21 +79,26 @@ class _Kernel:
     def _write(self) -> Writer:
         raise NotImplementedError
 
-    def _packer(self, rows: np.ndarray, height: int, width: int) -> Callable[..., tuple[int, int]]:
+    def _write_pack(self) -> Writer:
+        return _write_byte_pack(self.instruction)
+
+    def _packer(
+        self, rows: np.ndarray, height: int, width: int, centre: int = BYTE_CENTRE
+    ) -> Callable[..., tuple[int, int]]:
         """Packs each block of `rows`, up to that size, into one buffer: its address and steps."""
         _, _, lanes, depth, _, span = self.instruction
-        height, width = _round_up(height, RUN), _round_up(width, span * lanes)
+        height, width = round_up(height, RUN), round_up(width, span * lanes)
         # A copy that fills whole tiles and steps spares the loops all edges and odd strides.
-        by_column = abs(rows.strides[0]) < abs(rows.strides[1])
-        padded = np.empty((height, width), np.uint8, "F" if by_column else "C")
+        by_column = rows.itemsize == 1 and abs(rows.strides[0]) < abs(rows.strides[1])
+        padded = np.empty((height, width), rows.dtype.name, "F" if by_column else "C")
         storage = np.empty(4 * width * (height // depth + 1) + CACHE_LINE, np.uint8)
 
         def pack(block: np.ndarray) -> tuple[int, int]:
-            packed = _round_up(storage.ctypes.data, CACHE_LINE)
-            steps = _round_up(len(block), RUN) // depth
+            packed = round_up(storage.ctypes.data, CACHE_LINE)
+            steps = round_up(len(block), RUN) // depth
             padded[: len(block), : block.shape[1]] = block
-            padded[len(block) : steps * depth] = 128
-            self._pack(packed, padded.ctypes.data, steps, block.shape[1], *padded.strides)
+            padded[len(block) : steps * depth] = centre
+            self._pack(packed, padded.ctypes.data, steps, block.shape[1], *padded.strides, centre)
             return packed, steps
 
         return pack
@@ -103,29 +109,40 @@ class CrossKernel(_Kernel):
 
     depths = (2, 4)
 
-    def __call__(self, total: np.ndarray, rows: np.ndarray) -> None:
-        """Add ``(rows - 128)' (rows - 128)`` to the lower triangle of C-ordered float64 `total`."""
+    def __call__(
+        self, total: np.ndarray, rows: np.ndarray, centre: int = BYTE_CENTRE, reach: int = 128
+    ) -> None:
+        """Add ``(rows - centre)' (rows - centre)`` to the lower triangle of float64 `total`.
+
+        `total` is C-ordered, and no value is further than `reach` from the centre.
+        """
         width, tile = rows.shape[1], self.instruction.span * self.instruction.lanes
-        pack = self._packer(rows, min(len(rows), CROSS_ROWS), width)
+        pack = self._packer(rows, min(len(rows), CROSS_ROWS), width, centre)
+        safe_steps = np.iinfo(np.int32).max // (self.instruction.depth * max(reach, 1) ** 2)
         for start in range(0, len(rows), CROSS_ROWS):
             packed, steps = pack(rows[start : start + CROSS_ROWS])
-            sweep = _round_up(SWEEP_BYTES // (4 * steps), tile)
-            self._multiply(packed, total.ctypes.data, steps, width, sweep)
+            sweep = round_up(SWEEP_BYTES // (4 * steps), tile)
+            self._multiply(packed, total.ctypes.data, steps, width, sweep, safe_steps)
 
     def _write(self) -> Writer:
-        """Add to `total` every tile that reaches its lower triangle, `sweep` columns at a time."""
-        w = _Panels(self.instruction, 2, 3)
-        _, total, steps, width, sweep = w.args
+        """Add to `total` every tile that reaches its lower triangle, `sweep` columns at a time.
+
+        A tile's 32-bit sums are emptied after `safe_steps`, a count that bytes never reach.
+        """
+        w = Panels(self.instruction, 2, 4)
+        _, total, steps, width, sweep, safe_steps = w.args
         with (
             w.loop(ZERO, width, sweep) as first,
             w.loop(first, width, w.tile_height) as top,
             w.loop(first, w.least(w.add(first, sweep), w.add(top, ONE)), w.tile_width) as left,
+            w.loop(ZERO, steps, safe_steps) as start,
         ):
 
             def factor(n: int, step: ir.Value) -> ir.Value:
                 return w.at(w.packed(top, step), WORD, INDEX(n))
 
-            w.multiply(factor, left, [w.read(factor(n, steps), WORD) for n in w.tile_rows])
+            starts = [w.read(factor(n, steps), WORD) for n in w.tile_rows]
+            w.multiply(factor, left, starts, (start, w.least(w.add(start, safe_steps), steps)))
             w.add_tile(total, width, (top, left), (width, width))
         return w
 
@@ -143,7 +160,7 @@ class WeightedKernel(_Kernel):
         down = -(-length // -(-length // WEIGHTED_ROWS))
         across = min(width, WEIGHTED_COLUMNS)
         pack = self._packer(rows, down, across)
-        left = np.zeros((_round_up(count, self.instruction.height), WEIGHTED_ROWS), np.int16)
+        left = np.zeros((round_up(count, self.instruction.height), WEIGHTED_ROWS), np.int16)
         factors = left.ctypes.data, units.ctypes.data
         for top in range(0, length, down):
             some = rows[top : top + down]
@@ -155,7 +172,7 @@ class WeightedKernel(_Kernel):
 
     def _write(self) -> Writer:
         """Add to `total`, whose rows are `stride` apart, the product of `count` rows of weights."""
-        w = _Panels(self.instruction, 4, 4)
+        w = Panels(self.instruction, 4, 4)
         _, total, weights, units, _, width, count, stride = w.args
         with w.loop(ZERO, width, w.tile_width) as left, w.loop(ZERO, count, w.tile_height) as top:
             corner = w.at(weights, SHORT, w.mul(top, INDEX(WEIGHTED_ROWS)))
@@ -163,19 +180,19 @@ class WeightedKernel(_Kernel):
             def factor(n: int, step: ir.Value) -> ir.Value:
                 return w.at(w.at(corner, WORD, step), SHORT, INDEX(n * WEIGHTED_ROWS))
 
-            w.multiply(factor, left, [WORD(0) for _ in w.tile_rows])
+            w.multiply(factor, left, [WORD(0) for _ in w.tile_rows], (ZERO, w.steps))
             w.add_tile(total, stride, (top, left), (count, width), units)
         return w
 
 
-def _round_up(number: int, multiple: int) -> int:
+def round_up(number: int, multiple: int) -> int:
     return number + -number % multiple
 
 
-def _write_pack(instruction: Instruction) -> Writer:
+def _write_byte_pack(instruction: Instruction) -> Writer:
     """Fill each panel: `steps` vectors of centred pixels, then the start values of its sums."""
-    w = _Panels(instruction, 2, 4)
-    _, source, steps, width, row_stride, column_stride = w.args
+    w = Panels(instruction, 2, 5)
+    _, source, steps, width, row_stride, column_stride, _ = w.args
     lanes, depth = w.lanes, instruction.depth
 
     def weave_rows(corner: ir.Value) -> Iterator[ir.Value]:
@@ -219,7 +236,7 @@ def _write_pack(instruction: Instruction) -> Writer:
     return w
 
 
-class _Panels(Writer):
+class Panels(Writer):
     """Writes a function whose first address is the panels, and first integer their steps."""
 
     def __init__(self, instruction: Instruction, addresses: int, integers: int) -> None:
@@ -247,12 +264,16 @@ class _Panels(Writer):
         return self.add(sums, self.apply(self.intrinsic, self.vector, a, b))
 
     def multiply(
-        self, factor: Callable[[int, ir.Value], ir.Value], left: ir.Value, starts: list[ir.Value]
+        self,
+        factor: Callable[[int, ir.Value], ir.Value],
+        left: ir.Value,
+        starts: list[ir.Value],
+        steps: tuple[ir.Value, ir.Value],
     ) -> None:
         """Fill the tile: row n sums the panels from column `left`, times ``factor(n, step)``."""
         firsts = [self.add(left, INDEX(j * self.lanes)) for j in range(self.span)]
         sums = [self.spread(start) for start in starts for _ in firsts]
-        with self.loop(ZERO, self.steps, carried=sums) as step:
+        with self.loop(*steps, carried=sums) as step:
             columns = [self.read(self.packed(first, step), self.vector) for first in firsts]
             for n in self.tile_rows:
                 row = self.spread(self.read(factor(n, step), WORD))

@@ -29,8 +29,7 @@ def add_cross_product(total: np.ndarray, rows: np.ndarray) -> None:
     triangle of `total` is then meaningful. Float32 rows are multiplied in their own precision
     where its range allows, and all others in float64.
     """
-    if total.shape != (rows.shape[1],) * 2:
-        raise ValueError(f"rows of shape {rows.shape} do not match a total of shape {total.shape}")
+    _check_square(total, rows)
     if rows.dtype != np.uint8:
         total += _float_product(rows)
     elif _is_plain(total) and (kernel := cross_kernel(rows.size * rows.shape[1] // 2)):
@@ -39,6 +38,23 @@ def add_cross_product(total: np.ndarray, rows: np.ndarray) -> None:
         for start in range(0, len(rows), EXACT_ROWS):
             centred = np.subtract(rows[start : start + EXACT_ROWS], BYTE_CENTRE, dtype=np.float32)
             total += centred.T @ centred
+
+
+def add_short_product(total: np.ndarray, rows: np.ndarray, centre: int, reach: int) -> None:
+    """Add ``(rows - centre)' (rows - centre)`` to the lower triangle of `total`, exactly.
+
+    The rows are 16-bit integers, none further from `centre` than `reach`, which is under 2^15.
+    """
+    _check_square(total, rows)
+    if _is_plain(total) and (kernel := short_kernel(rows.size * rows.shape[1] // 2)):
+        kernel(total, rows, centre, reach)
+    else:
+        total += _float_product(np.subtract(rows, centre, dtype=float))
+
+
+def _check_square(total: np.ndarray, rows: np.ndarray) -> None:
+    if total.shape != (rows.shape[1],) * 2:
+        raise ValueError(f"rows of shape {rows.shape} do not match a total of shape {total.shape}")
 
 
 def _float_product(rows: np.ndarray) -> np.ndarray:
@@ -120,6 +136,7 @@ def _fastest(name: str) -> Kernel | None:
 
 
 cross_kernel = _Loader("byte_kernel.CrossKernel")
+short_kernel = _Loader("short_kernel.ShortKernel")
 weighted_kernel = _Loader("byte_kernel.WeightedKernel")
 linear_kernel = _Loader("class_kernel.LinearKernel")
 quadratic_kernel = _Loader("class_kernel.QuadraticKernel")

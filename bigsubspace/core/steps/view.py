@@ -55,12 +55,15 @@ class Arithmetic:
         Whether the rows are 8-bit before any standardizing, so the integer kernels can take them.
     is_exact : bool
         Whether they stay so, and their sums of products are exact integers.
+    has_shorts : bool
+        Whether they are 16-bit integers, whose sums are exact too while their range is narrow.
     precision : dtype
         Of any floating-point products.
     """
 
     has_bytes: bool
     is_exact: bool
+    has_shorts: bool
     precision: np.dtype
 
 
@@ -160,7 +163,11 @@ class View:
         dtype = self.prepared_dtype(stored)
         has_bytes = dtype == np.uint8
         is_exact = has_bytes and not self.standardizes
-        return Arithmetic(has_bytes, is_exact, product_dtype(dtype, self.width))
+        is_16_bit = dtype.kind in "iu" and dtype.itemsize == 2
+        if is_16_bit and self.standardizes:  # Such rows keep their full precision.
+            dtype = np.dtype(float)
+        has_shorts = is_16_bit and not self.standardizes
+        return Arithmetic(has_bytes, is_exact, has_shorts, product_dtype(dtype, self.width))
 
     def prepared(self, pixels: np.ndarray) -> np.ndarray:
         """Flat pixels after the `preparation`, flat again and in the type that it gives."""

@@ -9,7 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from bigsubspace.core.linalg.eigen import fix_signs
-from bigsubspace.core.pixel_sums import ByteSums, PixelSums
+from bigsubspace.core.pixel_sums import PixelSums, ScatterAccumulator
 from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.protocol import Found, Subspace, SubspaceMethod, attempt
@@ -111,21 +111,18 @@ def _groups_training(fold: int | None, held: range) -> list[int]:
 def _sum_groups(
     view: View, n_classes: int, held: range, wanted: list[int], blocks: Iterator[Block]
 ) -> list[PixelSums | None]:
-    sums: list = [None] * (len(held) + 2)
+    sums: dict[int, ScatterAccumulator] = {}
     for block in blocks:
-        arithmetic, prepared = view.arithmetic(block.pixels.dtype), view.prepared(block.pixels)
+        prepared = view.prepared(block.pixels)
         groups = groups_of(block.folds, held)
         codes = block.codes if n_classes > 1 else np.zeros_like(block.codes)
         present = np.flatnonzero(np.bincount(groups))
         for group in np.intersect1d(present, wanted):
             members = groups == group if len(present) > 1 else slice(None)
-            rows = prepared[members]
-            if view.standardizes or not (arithmetic.is_exact or rows.dtype == arithmetic.precision):
-                rows = view.finished(rows, arithmetic.precision)
-            kind = ByteSums if arithmetic.is_exact else Scatter
-            sums[group] = sums[group] or kind.empty(n_classes, view.width)
-            sums[group].add(rows, codes[members])
-    return sums
+            if group not in sums:
+                sums[group] = ScatterAccumulator(view, block.pixels.dtype, n_classes)
+            sums[group].add(prepared[members], codes[members])
+    return [sums.pop(group).finished() if group in sums else None for group in range(len(held) + 2)]
 
 
 def _solve(
