@@ -9,6 +9,7 @@ import bigsubspace as bs
 from bigsubspace.errors import OutputExistsError
 from bigsubspace.evaluation.judging.winner import MOST_GATHERED
 from bigsubspace.evaluation.predictions import Predictions, predictions_kind
+from bigsubspace.reporting.page import write_report
 from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import read_mark
 from bigsubspace.storage.publish import check_output, write_csv
@@ -68,7 +69,7 @@ class ResultFolder:
             write_csv(self.classes, [bs.class_table(result).reset_index()], self.force)
             for stale in (self.report, *self._predictions) if self.force else ():
                 stale.remove()  # It describes the result that has just been replaced.
-            bs.report(result, self.report)
+            write_report(result, self.report, saved_as=self.result, sharing=predictions.sharing)
             predictions.write(target, self.force)
         except BaseException as error:
             error.add_note(

@@ -23,6 +23,15 @@ def lowest(keys: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
     return order[ranks < size]
 
 
+def has_chance(keys: np.ndarray, group_sizes: np.ndarray, size: int) -> np.ndarray:
+    """Which keys could be among the `size` lowest of a group that has so many rows in all.
+
+    Keys are uniform. The margin is eight standard deviations, so the chance that it cuts a sample
+    of thousands short is below 1e-13.
+    """
+    return keys * 2.0**-64 * group_sizes <= size + 8 * size**0.5
+
+
 @dataclass(frozen=True)
 class Sample:
     """Up to `size` rows of each group, sorted by group and then by key."""

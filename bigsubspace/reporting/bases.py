@@ -1,64 +1,100 @@
 """A subspace to look at, taken from a result or from a fitted model."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bigsubspace.core.steps.view import Standardize, View
+from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.projection import Projection, Reconstruction
+from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError
+from bigsubspace.estimators.descriptions import from_description
 from bigsubspace.estimators.inputs import check_choice
-from bigsubspace.estimators.pca import PCA
+from bigsubspace.estimators.steps import ListedStep, listed_steps, view_of
 from bigsubspace.estimators.subspace import SubspaceEstimator
-from bigsubspace.reporting.summary import check_result
+from bigsubspace.evaluation.queries import check_result
 
 
 @dataclass(frozen=True)
 class Basis:
-    """A mean image, the components as images, and each one's share of the eigenvalues."""
+    """A subspace, what its method says of itself, and the steps before it.
+
+    Attributes
+    ----------
+    shares : ndarray
+        Each component's share of the eigenvalues. Empty if the training images gave no subspace.
+    mean, components : ndarray of shape (*image_shape), and (k, *image_shape)
+        There are no components where the steps give something other than an image.
+    steps : list or None
+        None if there were some that the result could not keep, such as a user's function.
+    """
 
     name: str
-    is_pca: bool
-    mean: np.ndarray
-    images: np.ndarray
+    is_principal: bool
+    uses_labels: bool
     shares: np.ndarray
+    mean: np.ndarray
+    components: np.ndarray
+    steps: list[ListedStep] | None
     standardize: bool
 
-    def projection(self, k: int) -> Projection:
-        """The map to the first k scores."""
-        axes = self.images[:k].reshape(-1, self.mean.size).astype(float)
-        return Projection(self.mean.ravel(), axes, View((Standardize(),) * self.standardize))
+    @property
+    def measure(self) -> str:
+        """What the `shares` are of."""
+        return "variance" if self.is_principal else "eigenvalues"
 
-    def reconstruct(self, pixels: np.ndarray, k: int) -> np.ndarray:
-        """The images nearest the mean that have the same first k scores as these rows."""
-        projection = self.projection(k)
-        back = projection.axes if self.is_pca else np.linalg.pinv(projection.axes.T)
-        return Reconstruction(projection.mean, back)(projection(pixels))
+    @property
+    def has_steps(self) -> bool:
+        """Whether anything but standardizing is done to the images first."""
+        return self.steps != []
 
+    @property
+    def gives_scores(self) -> bool:
+        """Whether enough is known to project images."""
+        return len(self.components) > 0 and self.steps is not None
 
-def bases_of(source: Any) -> list[Basis]:
-    """Every subspace of a result that could be found, or the one of a fitted model."""
-    if isinstance(source, xr.Dataset):
-        check_result(source)
-        found = (_of_result(source, name) for name in source.subspace.values.tolist())
-        return [basis for basis in found if len(basis.images)]
-    model = getattr(source, "subspace_", source)
-    if not isinstance(model, SubspaceEstimator) or not model.__sklearn_is_fitted__():
-        raise InputError(
-            f"This {type(source).__name__} has no subspace to show. Pass the result of bs.compare, "
-            "or a fitted PCA, LDA or SubspaceClassifier."
+    def view(self, dtype: np.dtype) -> View:
+        """What the subspace sees of pixels of this type."""
+        if self.steps is None:
+            raise InputError(
+                f"The result could not keep the steps of {self.name!r}. Pass a fitted model."
+            )
+        return view_of(self.steps, self.standardize, self.mean.shape, dtype)
+
+    def projection(self, k: int, dtype: np.dtype) -> Projection:
+        """The map from flat pixels of this type to the first k scores."""
+        view, axes = self.view(dtype), self.components[:k].reshape(-1, self.mean.size)
+        return Projection(
+            view.compacted(self.mean.ravel()), view.compacted(axes.astype(float)), view
         )
-    shape, name = model.image_shape_, type(model).__name__
-    images = model.mean_.reshape(shape), model.components_.reshape(-1, *shape)
-    shares = model.explained_variance_ratio_
-    return [Basis(name, isinstance(model, PCA), *images, shares, model.standardize)]
+
+    def seen(self, pixels: np.ndarray) -> np.ndarray:
+        """Flat pixels as images, after the steps and any standardizing."""
+        view = self.view(pixels.dtype)
+        return view.restored(view.rows(pixels)).reshape(-1, *self.mean.shape)
+
+    def reconstructed(self, pixels: np.ndarray, k: int) -> np.ndarray:
+        """The images nearest the mean that have the same first k scores as these flat pixels."""
+        onto = self.projection(k, pixels.dtype)
+        back = onto.axes if self.is_principal else np.linalg.pinv(onto.axes.T)
+        rows = Reconstruction(onto.mean, back)(onto(pixels))
+        return onto.view.restored(rows).reshape(-1, *self.mean.shape)
+
+    def check_images(self) -> None:
+        """Refuse to show as images components that are not."""
+        if not len(self.components):
+            raise InputError(
+                f"The steps of {self.name!r} give features, so its components are not images. "
+                "Choose a subspace of pixels, or see its scores with bs.plot.score_pairs."
+            )
 
 
-def basis_of(source: Any, subspace: str | None) -> Basis:
-    """The subspace of that name, or else the first."""
-    bases = {basis.name: basis for basis in bases_of(source)}
+def basis_of(source: object, subspace: str | None) -> Basis:
+    """The subspace of a fitted model; or a result's of that name, or else its first."""
+    if not isinstance(source, xr.Dataset):
+        return _of_model(getattr(source, "subspace_", source))
+    bases = {basis.name: basis for basis in bases_of(source) if len(basis.shares)}
     if not bases:
         raise InputError("The training images determine none of this result's subspaces.")
     if subspace is None:
@@ -67,14 +103,51 @@ def basis_of(source: Any, subspace: str | None) -> Basis:
     return bases[subspace]
 
 
-def _of_result(result: xr.Dataset, name: str) -> Basis:
-    images, shares = result.basis.loc[name].values, result.explained_variance_ratio.loc[name].values
-    found = np.isfinite(images[(slice(None), *(0,) * (images.ndim - 1))])
+def bases_of(result: xr.Dataset) -> list[Basis]:
+    """Every subspace of a result."""
+    check_result(result)
+    bases = []
+    for at, name in enumerate(result.subspace.values.tolist()):
+        images, shares = result.basis.values[at], result.explained_variance_ratio.values[at]
+        n_images = np.isfinite(images[(slice(None), *(0,) * (images.ndim - 1))]).sum()
+        basis = Basis(
+            name,
+            is_principal=bool(result.is_principal.values[at]),
+            uses_labels=bool(result.uses_labels.values[at]),
+            shares=shares[np.isfinite(shares)],
+            mean=result.mean_image.values[at],
+            components=images[:n_images],
+            steps=_kept_steps(result, name) if result.n_steps.values[at] else [],
+            standardize=bool(result.standardize.values[at]),
+        )
+        bases.append(basis)
+    return bases
+
+
+def _kept_steps(result: xr.Dataset, name: str) -> list[ListedStep] | None:
+    description = result.attrs["estimators"]["steps"][name]
+    return listed_steps(from_description(description)) if description else None
+
+
+def _of_model(model: object) -> Basis:
+    if not isinstance(model, SubspaceEstimator) or not model.__sklearn_is_fitted__():
+        raise InputError(
+            f"This {type(model).__name__} has no subspace to show. Pass the result of bs.compare, "
+            "or a fitted PCA, LDA or SubspaceClassifier."
+        )
+    try:
+        method = model._method()
+    except InputError:  # A saved model does not keep a user's method, so nothing is presumed.
+        method = SubspaceMethod()
+    shape = model.image_shape_
+    are_images = model._view.restored_shape == shape
     return Basis(
-        name,
-        result.kind.loc[name].item() == "pca",
-        result.mean_image.loc[name].values,
-        images[found],
-        shares[np.isfinite(shares)],
-        result.standardize.loc[name].item(),
+        type(model).__name__,
+        is_principal=method.is_principal,
+        uses_labels=method.uses_labels,
+        shares=model.explained_variance_ratio_,
+        mean=model.mean_.reshape(shape) if are_images else np.full(shape, np.nan),
+        components=model.components_.reshape(-1, *shape) if are_images else np.empty((0, *shape)),
+        steps=model.preprocess_,
+        standardize=model.standardize_,
     )

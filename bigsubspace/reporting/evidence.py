@@ -1,6 +1,6 @@
 """All that a report needs of the pixels, from one pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,14 @@ from bigsubspace.core.normality import MOST_ROWS
 from bigsubspace.core.sampling import Sample
 from bigsubspace.core.statistics import Means
 from bigsubspace.core.subspaces.projection import Projections
-from bigsubspace.engine.data.survey import Survey
+from bigsubspace.engine.data.survey import Sharing, Survey
 from bigsubspace.evaluation.diagnostics import OVERALL, normality_table
 from bigsubspace.evaluation.queries import Point, confusion_cells
 from bigsubspace.reporting.bases import Basis
-from bigsubspace.reporting.canvas import COLORS
-from bigsubspace.reporting.classes import ShownClasses, most_confused
+from bigsubspace.reporting.classes import ShownClasses, closest_rivals, most_mistaken
+from bigsubspace.reporting.figures.chart import MOST_COLORS
+from bigsubspace.reporting.figures.pictures import most_means, spaced_rows
 from bigsubspace.reporting.originals import Originals, worst_mistakes
-from bigsubspace.reporting.pictures import most_means, spaced_rows
 
 SCORES_KEPT = 10
 
@@ -37,7 +37,7 @@ class Evidence:
     mistakes, mistaken
         The table of the worst mistakes, and their images.
     spaced : ndarray
-        A few rows to reconstruct.
+        A few rows, to reconstruct and to put through steps.
     """
 
     shape: tuple[int, ...]
@@ -56,44 +56,54 @@ class Evidence:
         return len(self.shape) > 1
 
     def normality(self, subspace: str) -> pd.DataFrame:
-        """The tests of a subspace's scores: overall, and in each class shown that allows them."""
+        """The tests of a subspace's scores: overall, and in each class that was sampled."""
         sample = self.scores[subspace]
-        sets = {OVERALL: sample.overall()}
-        sets |= {name: sample.of_group(at) for at, name in enumerate(self.sampled.names)}
-        table = normality_table([(name, len(rows), rows) for name, rows in sets.items()])
-        return table[table.reason == ""]
+        sets = [(OVERALL, sample.overall())]
+        sets += [(str(name), sample.of_group(at)) for at, name in enumerate(self.sampled.names)]
+        return normality_table([(name, len(rows), rows) for name, rows in sets])
 
 
 def gather_evidence(
-    result: xr.Dataset, originals: Originals, bases: list[Basis], best: Point | None
+    result: xr.Dataset,
+    originals: Originals,
+    bases: list[Basis],
+    best: Point | None,
+    sharing: Sharing | None,
 ) -> Evidence:
-    """Read every image once, on the workers."""
+    """Read every image once, on the workers. `bases` are those whose scores are wanted."""
     table, census = originals.table(result)
-    classes = None if census is None else result.label.values
-    confused = most_confused(*confusion_cells(result, best)) if best and census else []
-    sampled = ShownClasses.of(classes, len(COLORS), confused)
-    averaged = ShownClasses.of(classes, most_means(table.images.width), confused)
+    classes, rivals, first = None if census is None else result.label.values, [], []
+    if best and census:
+        cells = confusion_cells(result, best)
+        rivals, first = closest_rivals(*cells), most_mistaken(*cells)
+    sampled = ShownClasses.of(classes, MOST_COLORS, rivals + first)
+    averaged = ShownClasses.of(classes, most_means(table.images.width), first)
     mistakes = worst_mistakes(result, best) if best else pd.DataFrame({"row": np.empty(0, int)})
     wrong, spaced = mistakes.row.to_numpy(), spaced_rows(len(table))
 
-    projections = Projections.of([basis.projection(SCORES_KEPT) for basis in bases])
-    sample, means, picked = Survey(
+    dtype, shape = table.images.dtype, table.images.row_shape
+    table = table.seen_through([basis.view(dtype) for basis in bases])
+    # The pixels that the comparison let hold NaN may hold it here too.
+    table = replace(table, needed=result.needed.values.ravel() if "needed" in result else None)
+    projections = Projections.of([basis.projection(SCORES_KEPT, dtype) for basis in bases])
+    survey = Survey(
         sampled=sampled.groups if bases else None,
         size=MOST_ROWS,
         features=projections,
         averaged=averaged.groups,
         picked=tuple(np.union1d(wrong, spaced).tolist()),
-    ).over(table)
+        group_sizes=np.bincount(sampled.groups, census.counts if census else [len(table)]),
+    )
+    sample, means, picked = survey.over(table, sharing if census else None)
     columns = zip(bases, projections.columns, strict=True)
-    shape = table.images.row_shape
     return Evidence(
-        shape,
-        sampled,
-        {basis.name: sample.columns(own) for basis, own in columns},
-        sorted(sampled.groups[confused[:2]].tolist()),
-        averaged,
-        means,
-        mistakes.assign(path=originals.paths_of(wrong)),
-        np.array([picked[row] for row in wrong]).reshape(-1, *shape),
-        np.array([picked[row] for row in spaced]),
+        shape=shape,
+        sampled=sampled,
+        scores={basis.name: sample.columns(own) for basis, own in columns},
+        rivals=sorted(sampled.groups[rivals].tolist()),
+        averaged=averaged,
+        means=means,
+        mistakes=mistakes.assign(path=originals.paths_of(wrong)),
+        mistaken=np.array([picked[row] for row in wrong]).reshape(-1, *shape),
+        spaced=np.array([picked[row] for row in spaced]),
     )

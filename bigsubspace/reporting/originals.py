@@ -14,8 +14,7 @@ from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import BigsubspaceError, InputError
 from bigsubspace.estimators.inputs import column_source, image_source, shape_text
 from bigsubspace.evaluation.diagnostics import labelled_table
-from bigsubspace.evaluation.queries import Point, check_defined
-from bigsubspace.reporting.summary import ranked_points
+from bigsubspace.evaluation.queries import Point, check_defined, ranked_points
 from bigsubspace.storage.dataset import DATASET, open_columns
 from bigsubspace.storage.row_choice import RowChoice
 
@@ -96,6 +95,12 @@ def find_originals(result: xr.Dataset, images: Any, labels: Any, paths: Any) -> 
     return Originals(source, _parts(labels), labels_given, column)
 
 
+def row_choices(result: xr.Dataset) -> list[RowChoice | None]:
+    """For each store that was compared, the choice of its rows, if there was one."""
+    recorded = result.attrs.get("row_choices") or [None] * len(result.attrs["stores"])
+    return list(map(RowChoice.from_json, recorded))
+
+
 def _parts(given: Any) -> tuple[Any, ...]:
     return given if isinstance(given, tuple) and given and not np.isscalar(given[0]) else (given,)
 
@@ -111,10 +116,10 @@ def _stores(result: xr.Dataset) -> list[xr.Dataset]:
     if None in identities:
         raise NoImagesError(f"The images that were compared are not a whole store's. {remedy}")
     stores = []
-    choices = result.attrs.get("row_choices") or [None] * len(identities)
+    choices = row_choices(result)
     for location, identity, choice in zip(result.attrs["stores"], identities, choices, strict=True):
         try:
-            stores.append(open_columns(location, DATASET, RowChoice.from_json(choice)))
+            stores.append(open_columns(location, DATASET, choice))
         except BigsubspaceError:
             raise NoImagesError(
                 f"The images in {location} cannot be opened now. {remedy}"

@@ -13,13 +13,10 @@ from bigsubspace.evaluation.queries import (
     NOT_TRIED,
     Point,
     check_result,
-    chosen_point,
     mcnemar,
     ranked_points,
     ranking_variable,
 )
-
-__all__ = ["check_result", "chosen_point", "ranked_points"]
 
 SIGNIFICANCE = 0.05
 UNDEFINED = "undefined"

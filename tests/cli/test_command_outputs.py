@@ -42,7 +42,7 @@ def test_results_outlive_a_report_that_fails(monkeypatch):
     Path("out").mkdir()
     Path("out/report.html").write_text("The report of another result")
     with monkeypatch.context() as patch:
-        patch.setattr(bs, "report", fail)
+        patch.setattr("bigsubspace.cli.result_folder.write_report", fail)
         said = run(f"{COMPARE} --dimensions 3 --force", 4).stderr
     assert "No room for a figure" in said
     assert "The results are saved" in said

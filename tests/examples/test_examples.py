@@ -114,4 +114,5 @@ def test_the_notebook_runs_on_a_cluster_that_listens_on_loopback(tmp_path, monke
     markup = "".join(data.get("text/html", "") for data in shown)
     assert re.search(r"http://127\.0\.0\.1:\d+/status", markup)
     assert "The best pairing is pca + qda" in markup
+    assert 'href="example-output/notebook.html"' in markup
     assert (tmp_path / "example-output/notebook.html").exists()

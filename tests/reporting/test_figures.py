@@ -52,6 +52,8 @@ def test_every_figure_stays_readable(make_images, new_ax, n_classes, each, shape
         "mistakes": (result, images, paths),
         "decision_regions": (plane, scores[:, :2], labels),
         "chi_square": (scores, labels),
+        "cumulative_match": (result,),
+        "steps": (bs.PCA(2, preprocess="lighting").fit(images), images),
     }
     assert sorted(calls) == bs.plot.__all__
     for name, arguments in calls.items():
@@ -73,12 +75,33 @@ def test_curves_and_their_bands_are_the_results(halves):
     assert ax.figure is pyplot.gcf()
     pyplot.close(ax.figure)
     assert legend_of(ax) == ["pca + centroid", "pca + qda", "lda + centroid", "lda + qda"]
-    assert len({(line.get_marker(), line.get_linestyle()) for line in ax.lines}) == 4
+    assert len({x.get_marker() for x in ax.lines}) == len({x.get_color() for x in ax.lines}) == 4
     point = result.sel(subspace="lda", classifier="qda")
-    np.testing.assert_allclose(ax.lines[3].get_ydata(), 100 * point.accuracy)
+    np.testing.assert_allclose(ax.lines[3].get_ydata(), 100 * point.accuracy[:9])
     band = ax.collections[3].get_paths()[0].vertices
     assert band.max(axis=0) == pytest.approx((9, 100 * point.upper.max().item()))
     assert band.min(axis=0) == pytest.approx((1, 100 * point.lower.min().item()))
+
+
+def test_a_far_dimension_stands_alone_and_leaves_the_rest_their_room(one_lost_class, new_ax):
+    ax = bs.plot.recognition_curves(one_lost_class[0], ax=new_ax())
+    pca, lda = ax.lines
+    assert pca.get_color() != lda.get_color()
+    np.testing.assert_array_equal(pca.get_xdata(), range(1, 51))
+    np.testing.assert_array_equal(lda.get_xdata(), [*range(1, 51), np.nan, 199])
+    assert 51 in lda.get_markevery()
+    ax.figure.canvas.draw()
+    first, last, far = ax.transData.transform([(k, 0) for k in (1, 50, 199)])[:, 0]
+    assert (last - first) / (far - first) > 0.8
+    assert ax.get_xticklabels()[-1].get_text() == "199"
+
+
+def test_the_match_curve_is_scikit_learns_top_k_accuracy(halves, new_ax):
+    result, _, train, (images, labels) = halves
+    scores = bs.best_model(result).fit(*train).decision_function(images)
+    expected = [metrics.top_k_accuracy_score(labels, scores, k=k) for k in range(1, 10)]
+    ranks, rates = bs.plot.cumulative_match(result, ax=new_ax()).lines[0].get_data()
+    np.testing.assert_allclose([ranks, rates / 100], [range(1, 11), [*expected, 1]])
 
 
 @pytest.mark.parametrize("source", [0, 1], ids=["result", "model"])
@@ -125,14 +148,53 @@ def test_confusion_is_scikit_learns(halves, new_ax):
     assert [int(text.get_text()) for text in ax.texts] == expected[expected > 0].tolist()
 
 
-def test_of_many_classes_the_confused_ones_are_shown(make_images, new_ax):
-    images, labels = make_images(200, 3, (8, 8), noise=1)
-    test = images[:200].copy()
-    test[150] = test[199]
-    result = bs.compare(images, labels, test=(test, labels[:200]), dimensions=20)
-    ax = bs.plot.confusion_matrix(result, ax=new_ax())
-    assert [int(text.get_text()) for text in ax.get_yticklabels()] == [*range(38), 150, 199]
-    assert pictures(ax)[0][-2, -1] == 100
+def test_of_many_classes_those_with_most_mistakes_are_shown(one_lost_class, new_ax):
+    ax = bs.plot.confusion_matrix(one_lost_class[0], ax=new_ax())
+    assert [int(text.get_text()) for text in ax.get_yticklabels()] == [170, *range(39)]
+    assert ax.get_xticklabels()[-1].get_text() == "160 more"
+    assert pictures(ax)[0][0].tolist() == [0] * 40 + [100]
+    np.testing.assert_allclose(pictures(ax)[0].sum(axis=1), 100)
+
+
+def test_a_character_that_the_default_font_lacks_comes_from_another(new_ax):
+    ax = bs.plot.mean_images(
+        np.ones((2, 4, 4)), ["a", "\N{CIRCLED LATIN CAPITAL LETTER A}"], ax=new_ax()
+    )
+    ax.figure.canvas.draw()
+    assert ax.texts[2].get_text() == "\N{CIRCLED LATIN CAPITAL LETTER A}"
+    assert len(ax.texts[2].get_fontfamily()) == 2
+
+
+LONG = "_of_the_hospital_archive_"
+
+
+@pytest.mark.parametrize(
+    ("names", "has_key"),
+    [
+        ([f"scans{LONG}{part}{LONG}final" for part in ("left", "right", "rim", "up")], False),
+        ([f"scans{LONG}{a}{LONG}{b}{LONG}final" for a in "AB" for b in "XY"], True),
+        (["猫", "狗", "鸟类", "two\nlines"], False),
+    ],
+    ids=["differ in the middle", "differ in two places", "Chinese"],
+)
+def test_names_are_told_apart(make_images, new_ax, names, has_key):
+    images, codes = make_images(4, 12, (6, 6))
+    labels, scores = np.array(names)[codes], bs.PCA(2).fit_transform(images)
+    result = bs.compare(images, labels, subspaces="pca", dimensions=2, cv=2)
+    matrix = bs.plot.confusion_matrix(result, ax=new_ax())
+    means = bs.plot.mean_images(images, labels, ax=new_ax())
+    dots = bs.plot.score_pairs(scores, labels, ax=new_ax())
+    for ax, texts in [
+        (matrix, matrix.get_yticklabels()),
+        (means, means.texts[1:5]),
+        (dots, dots.get_legend().get_texts()),
+    ]:
+        ax.figure.canvas.draw()  # It warns of a character that would be an empty box.
+        assert len({text.get_text() for text in texts}) == 4
+        corners = [corner for text in texts for corner in text.get_window_extent().corners()]
+        assert all(ax.figure.bbox.contains(*corner) for corner in corners)
+        key = "".join(text.get_text() for text in ax.texts).replace("\n", "")
+        assert all(name in key for name in names) == has_key
 
 
 def test_mistakes_are_the_surest_and_only_their_chunks_are_read(
@@ -153,6 +215,7 @@ def test_mistakes_are_the_surest_and_only_their_chunks_are_read(
     np.testing.assert_array_equal(pictures(ax), images[rows])
     expected = [f"{labels[row]}\n→ {logs[row].argmax()}\n{row + 3}.png" for row in rows]
     assert [text.get_text() for text in ax.texts] == expected
+    assert ax.get_title() == f"12 of {(model.predict(images) != labels).sum()} mistakes"
     assert sorted(chunks_read) == [("test.zarr", chunk) for chunk in np.unique(rows // 9)]
 
 
@@ -206,6 +269,7 @@ def test_bad_requests_are_explained(halves, new_ax):
         ("mean_images", (images, labels), {"classes": ["3"]}, "No image has the label '3'"),
         ("reconstructions", (model, images[0]), {}, r"image\[None\]"),
         ("reconstructions", (model, images), {"dimensions": 6}, "5 components, not 6"),
+        ("steps", (model, images), {}, "no steps to show"),
         ("score_pairs", (images,), {}, "model.transform"),
         ("score_pairs", (scores,), {"components": (1, 6)}, "from 1 to 5"),
         ("decision_regions", (model, scores, labels), {}, "fitted in 5"),

@@ -1,52 +1,35 @@
-import base64
-import html
 import pickle
 import re
+import shlex
 import shutil
-from xml.etree import ElementTree
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import fsspec
+import nbformat
 import numpy as np
 import pytest
+from click.testing import CliRunner
+from PIL import Image
+from sklearn import metrics
 
 import bigsubspace as bs
+from bigsubspace.cli import main
 from bigsubspace.engine.data.survey import Survey
 from bigsubspace.errors import InputError, OutputExistsError
+from examples.custom_subspace import MaximumMargin
 
-MARKUP = "<b>$x$</b>"
-SCRIPT = '"><img src=x onerror=alert(1)>'
-FROM_RESULT = {
-    "Recognition rate against",
-    "Confusion matrix",
-    "Basis images",
-    "Cumulative variance",
-}
-FROM_PIXELS = {"The most confident", "Mean images", "Reconstructions", "Scores in", "Chi-square"}
+ROOT = Path(__file__).parents[2]
+FROM_RESULT = {"Recognition rate against", "Confusion matrix", "Basis images", "Cumulative share"}
+FROM_PIXELS = {"Mistakes", "Mean images", "Reconstructions", "Scores in", "Chi-square"}
 BY_CLASS = {"Decision regions"}
 
 
-def figures_in(page):
-    """The lines of text in each figure, by its title."""
-    found = re.findall(r'<img src="data:image/svg\+xml;base64,([^"]+)" alt="([^"]+)"', page)
-    trees = {html.unescape(alt): ElementTree.fromstring(base64.b64decode(x)) for x, alt in found}
-    return {
-        title: [text.text for text in tree.iterfind(".//{*}text")] for title, tree in trees.items()
-    }
-
-
 def kinds_in(page):
-    titles = list(figures_in(page))
     kinds = FROM_RESULT | FROM_PIXELS | BY_CLASS
-    return {kind for kind in kinds if any(title.startswith(kind) for title in titles)}
-
-
-@pytest.fixture
-def written(tmp_path):
-    def write(result, **options):
-        bs.report(result, tmp_path / "report.html", force=True, **options)
-        return (tmp_path / "report.html").read_text(encoding="utf-8")
-
-    return write
+    return {kind for kind in kinds if any(title.startswith(kind) for title in page.titles)}
 
 
 @pytest.fixture
@@ -60,35 +43,159 @@ def compare_quickly(*arguments, **options):
     return bs.compare(*arguments, **{"subspaces": "pca", "dimensions": [1, 2]} | options)
 
 
-def test_in_a_browser_it_is_offline_and_text_stays_text(make_images, tmp_path, written, browser):
-    images, codes = make_images(4, 30, (8, 6))
-    labels = np.array([MARKUP, SCRIPT, "_猫", "two\nlines\x01"])[codes]
-    paths = np.array([f"<script>alert({row})</script>.png" for row in range(120)])
-    ds = bs.write_dataset(tmp_path / "<i>.zarr", images, label=labels, path=paths)
-    rules = {f"<i>{MARKUP}": "centroid", "qda": "qda"}
-    result = bs.compare(
-        ds.images, ds.label, subspaces={MARKUP: "pca", "lda": "lda"}, classifiers=rules
-    )
-    source = written(result)
+def test_the_command_and_the_python_on_the_page_make_the_winner(
+    make_images, tmp_path, monkeypatch, written
+):
+    monkeypatch.chdir(tmp_path)
+    images, codes = make_images(3, 20, (5, 5))
+    store, out = "it's $(my) faces.zarr", "out; rm"
+    bs.write_dataset(store, images, who=codes, other=np.arange(60) // 25)
+    options = shlex.split("--label who --where other=0,1 --min-class-size 5 --preprocess lighting")
+    CliRunner().invoke(main, ["compare", store, out, *options], catch_exceptions=False)
+    result = bs.open_result(f"{out}/results.zarr")
+    expected = bs.best_model(result).fit(images[:50], codes[:50])
+    page = written(result)
+    assert page == Path(out, "report.html").read_text(encoding="utf-8")
 
-    page, events, requests = browser.new_page(), [], []
-    for event in ("console", "pageerror", "dialog", "requestfailed"):
-        page.on(event, lambda what: events.append(what))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(url := (tmp_path / "report.html").as_uri())
-    assert events == []
-    assert [each for each in requests if not each.startswith("data:")] == [url]
-    assert page.locator("script, i, td *, th *, dd *, .answer *, b *").count() == 0
-    assert page.locator("h1 + p").inner_text() == bs.summary(result).headline
-    assert {MARKUP, SCRIPT} <= set(page.locator("td").all_inner_texts())
-    assert page.get_by_text("</script>.png").count() == 12
-    drawn = figures_in(source)
-    assert page.evaluate("[...document.images].map(x => x.naturalWidth > 0)") == [True] * len(drawn)
-    assert kinds_in(source) == FROM_RESULT | FROM_PIXELS | BY_CLASS
+    assert page.texts("title") == [f"{store}, by who: subspace comparison, {result.date}"]
+    assert page.index('class="answer"') < page.index("<code>") < page.index("<figure")
+    command, python = page.texts("code")
+    program, *words = shlex.split(command)
+    assert program == "bigsubspace"
+    assert words == ["fit", str(tmp_path / store), "model.zarr", "--from", str(tmp_path / out)]
+    CliRunner().invoke(main, words, catch_exceptions=False)
+    exec(python, names := {"bs": bs})
+    for model in (bs.load("model.zarr"), names["model"]):
+        np.testing.assert_allclose(model.transform(images), expected.transform(images))
 
-    page.goto(page.locator("img[alt^=Confusion]").get_attribute("src"))
-    assert page.get_by_text(MARKUP, exact=True).count() == 2
-    assert {MARKUP, "_猫"} <= set(drawn[f"Scores in {MARKUP}"])
+
+def test_the_first_table_leads_with_the_winner_and_the_classes_are_scikit_learns(digits, written):
+    images, labels = digits
+    result = bs.compare(images[:900], labels[:900], test=(images[900:], labels[900:]))
+    page, best = written(result), bs.best_points(result).iloc[0]
+    assert best.dimension != bs.summary(result).dimension
+    name, rate = f"{best.subspace} + {best.classifier}", f"{100 * best.accuracy:.2f}"
+    assert page.rows[1][:3] == [name, str(best.dimension), rate]
+    names = {"bs": bs, "result": result, "images": images[:900], "labels": labels[:900]}
+    exec(page.texts("code")[0], names)
+
+    truth, predicted = labels[900:], names["model"].predict(images[900:])
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(truth, predicted)
+    table = np.array(page.figure("Classes").rows[1:], float)
+    order = table[:, 0].astype(int)
+    np.testing.assert_allclose(table[:, 3:].T / 100, [recall[order], precision[order]], atol=5e-4)
+    assert (np.diff(recall[order]) >= 0).all()
+    counts = [[int(x or 0) for x in row[1:]] for row in page.figure("Confusion").rows[1:]]
+    np.testing.assert_array_equal(counts, metrics.confusion_matrix(truth, predicted))
+    assert f"among 2 in {result.rank_accuracy[1].item():.2%}" in page.figure("Rate by").caption
+    folded = page[page.index("<details>") :]
+    assert "<details open" not in page
+    assert all(f"<b>{title}" in folded for title in ("Basis", "Recognition rate in percent"))
+
+
+def test_a_curve_passes_through_its_rates_on_the_scale_of_its_ticks(stored, written):
+    result = compare_quickly(stored.images, stored.kind, dimensions=range(1, 9))
+    chart = written(result).figure("Recognition rate against")
+    first = chart.partition('class="x-title"')[0]
+    line = chart.paths("line c0")[0] / (10, -6.8) + (0, 100)
+    expected = result.dimension, 100 * result.accuracy[0, 0]
+    for side, places, values in zip(("left", "bottom"), line.T, expected, strict=True):
+        ticks = np.array(re.findall(rf'{side}: ([\d.]+)%">([\d.]+)<', first), float)
+        np.testing.assert_allclose(np.polyval(np.polyfit(*ticks.T, 1), places), values, atol=0.1)
+
+
+def test_mistakes_are_counted_and_dark_ones_show(make_images, written, tmp_path):
+    images, labels = make_images(4, 40, (16, 16), noise=250)
+    images = images.astype(np.uint16) // 16
+    images[:, 0, 0] = 60_000
+    result = compare_quickly(images, labels, predictions=tmp_path / "all.csv")
+    wrong = round(160 * (1 - result.accuracy.max().item()))
+    figure = written(result, images=images, labels=labels).figure("Mistakes")
+    assert figure.titles == [f"Mistakes: 12 of {wrong}."]
+    assert f"The rest are in {tmp_path / 'all.csv'}" in figure.caption
+    assert [picture.std() > 50 for picture in figure.pictures] == [True] * 12
+
+
+def test_a_class_whose_mistakes_are_scattered_comes_first(one_lost_class, written):
+    result, images, labels = one_lost_class
+    page = written(result, images=images, labels=labels)
+    header, first, *_ = page.figure("Confusion").rows
+    assert (header[-1], first) == ("160 more", ["170", *[""] * 40, "14"])
+    assert page.figure("Classes").rows[1][:4] == ["170", "28", "14", "0.0"]
+    assert "170" in page.figure("Mean images").texts("span")
+    normality = page.figure("Normality")
+    assert "10 of the 200 classes" in normality.caption
+    assert len(normality.rows) == 12
+    assert "170" in [row[0] for row in normality.rows]
+    assert "skips from k = 50 to 199" in page.figure("Recognition rate against").caption
+
+
+def test_of_25_classes_every_count_is_drawn_and_untested_ones_say_why(make_images, written):
+    images, labels = make_images(25, 8, (6, 6))
+    page = written(compare_quickly(images, labels, dimensions=10), images=images, labels=labels)
+    assert sum(int(x or 0) for row in page.figure("Confusion").rows[1:] for x in row[1:]) == 200
+    assert {row[2] for row in page.figure("Normality").rows[2:]} == {"10 dimension(s) need 12 rows"}
+
+
+def test_a_grid_of_subspaces_stays_short(make_images, written):
+    images, labels = make_images(4, 20, (5, 5))
+    grid = {f"lda {r:.2f}": bs.LDA(shrinkage=r) for r in np.linspace(0.05, 0.95, 14)}
+    result = bs.compare(images, labels, subspaces=grid, cv=2)
+    page, best = written(result, images=images, labels=labels), bs.best_points(result)
+    names = (best.subspace + " + " + best.classifier).tolist()
+    assert [row[0] for row in page.figure("The best 8 of 28").rows[1:]] == names[:8]
+    assert [row[0] for row in page.figure("Each pairing").rows[1:]] == names
+    assert page.figure("Recognition rate against").texts("li") == [*names[:6], "22 more"]
+    assert max(len(row) for row in page.figure("Recognition rate in").rows) == 3
+    shown = [title for title in page.titles if title.startswith("Basis")]
+    assert shown == [f"Basis images of {name}." for name in best.subspace.unique()[:3]]
+
+
+def test_a_method_of_ones_own_gets_true_captions(digits, written, new_ax):
+    class PCA(MaximumMargin):
+        """Its name is no evidence."""
+
+    images, labels = (part[:400] for part in digits)
+    result = bs.compare(images, labels, subspaces={"mine": PCA()}, cv=2, refit=False)
+    page = written(result, images=images, labels=labels)
+    assert "share of the eigenvalues" in page.figure("Basis images").caption
+    assert not re.search(r"\bvariance|LDA|Reconstructions|Not refitted", page)
+    assert page.texts("code") == []
+    assert "Make the model in Python" in page
+    model = bs.LinearSubspace(PCA(3)).fit(images, labels)
+    assert "eigenvalues" in bs.plot.cumulative_variance(model, ax=new_ax()).get_ylabel()
+
+
+def test_a_result_of_the_first_release_makes_a_whole_report(written):
+    ds = bs.open_dataset(ROOT / "tests/formats/1/dataset.zarr")
+    result = bs.open_result(ROOT / "tests/formats/1/result.zarr")
+    page = written(result, images=ds.images, labels=ds.label)
+    assert "share of the variance" in page.figure("Basis images of pca").caption
+    assert "share of the eigenvalues" in page.figure("Basis images of lda").caption
+    assert {"Reconstructions", "Confusion matrix", "Chi-square"} <= kinds_in(page)
+    assert "bs.best_model(bs.open_result(" in page.texts("code")[-1]
+    assert "nan" not in " ".join(page.texts("p") + page.texts("td"))
+
+
+def test_the_report_does_without_matplotlib():
+    code = "import sys, bigsubspace as bs; bs.report; sys.exit('matplotlib' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_in_a_notebook_it_is_a_link_and_ones_own_images_can_be_read_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for row in range(12):
+        Path(f"folder/{row % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), 9 * row).save(f"folder/{row % 2}/{row}.png")
+    cells = nbformat.read(ROOT / "examples/cluster.ipynb", 4).cells
+    line = re.search("`(ds = bs.ingest.*?)`", "".join(cell.source for cell in cells))[1]
+    names = {"bs": bs, "out": tmp_path}
+    for _ in range(2):
+        exec(line, names)
+    result = compare_quickly(names["ds"].images, names["ds"].label)
+    shown = bs.report(result, tmp_path / "my #1 <b>.html")._repr_html_()
+    assert '<a href="my%20%231%20%3Cb%3E.html"' in shown
+    assert "<b>" not in shown
 
 
 def test_the_table_has_the_rates_of_fashion_mnist(fashion, written):
@@ -96,7 +203,7 @@ def test_the_table_has_the_rates_of_fashion_mnist(fashion, written):
     subspaces = {"pca": "pca", "lda": bs.LDA(shrinkage=0)}
     result = bs.compare(train, labels, test=tuple(test), subspaces=subspaces, dimensions=9)
     page = written(result, images=(train, test[0]), labels=(labels, test[1]))
-    table = re.search("<table>.*?</table>", page, re.DOTALL)[0]
+    table = page.figure("Recognition rate in percent")
     rates = [float(rate) for rate in re.findall(r">([\d.]+) \(-", table)]
     assert rates == pytest.approx([65.45, 81.51, 74.82, 81.99], abs=0.021)
     assert "lda: r = 0<" in page
@@ -117,14 +224,16 @@ def test_a_saved_result_finds_both_stores_and_reads_each_once(
     assert kinds_in(page) == FROM_RESULT | FROM_PIXELS | BY_CLASS
     best = bs.best_points(result).iloc[0]
     rows = result.mistake_row.loc[best.subspace, best.classifier, best.dimension].values
-    assert re.findall(r"<td>(\d+)\.png", page) == [str(row - 120 + 80) for row in rows[rows >= 0]]
+    assert re.findall(r"<span>(\d+)\.png", page) == [str(row - 120 + 80) for row in rows[rows >= 0]]
 
 
 def test_what_the_pass_brings_back_does_not_grow(make_images, written, monkeypatch):
     sizes, over = [], Survey.over
 
-    def weighing(survey, table):
+    def weighing(survey, table, sharing):
         sizes.append(len(pickle.dumps(found := over(survey, table))))
+        unspared, _, _ = over(replace(survey, group_sizes=None), table)
+        np.testing.assert_array_equal(found[0].keys, unspared.keys)
         return found
 
     monkeypatch.setattr(Survey, "over", weighing)
@@ -163,7 +272,7 @@ def test_without_labels_it_shows_what_needs_none(stored, tmp_path, written, home
         labels = bs.write_dataset(tmp_path / "other.zarr", stored.images, kind=labels).kind
     page = written(compare_quickly(stored.images, labels))
     assert kinds_in(page) == FROM_RESULT | FROM_PIXELS
-    assert figures_in(page)["Mean images"] == ["(all)"]
+    assert page.figure("Mean images").texts("span") == ["(all)"]
     assert "labels=" in page
 
 
@@ -175,13 +284,13 @@ def test_flat_rows_in_leave_one_out(make_images, written):
     assert not kinds_in(page) & {"Basis images", "Mean images", "Reconstructions"}
 
 
-def test_5000_classes_with_a_pairing_that_is_never_defined(make_images, written):
-    images, labels = make_images(5000, 2, (4, 4), noise=3)
+def test_10000_classes_with_a_pairing_that_is_never_defined(make_images, written):
+    images, labels = make_images(10_000, 2, (4, 4), noise=3)
     page = written(compare_quickly(images, labels, cv=2), images=images, labels=labels)
     assert "The one pairing scored is pca + centroid" in page
     assert "has 1 training sample(s)" in page
-    assert "4,990 more" in figures_in(page)["Scores in pca"]
-    assert len(page) < 2_000_000
+    assert "9,990 more" in page.figure("Scores in pca").texts("li")
+    assert len(page) < 300_000
 
 
 @pytest.mark.parametrize("subspace", ["pca", "lda"])
@@ -195,8 +304,10 @@ def test_a_result_with_nothing_defined(make_images, written, subspace):
 
 def test_a_result_with_no_mistakes_on_identical_images(make_images, written, new_ax):
     images, labels = make_images(3, 6, (4, 4), noise=0)
-    result = bs.compare(images, labels, cv=2)
-    assert "100.00% of 18" in written(result, images=images, labels=labels)
+    result = bs.compare(images, labels, cv=np.arange(18) // 9)
+    page = written(result, images=images, labels=labels)
+    assert page.rows[1][2] == "100.00"
+    assert "Mistakes" not in kinds_in(page)
     assert "No test image" in bs.plot.mistakes(result, images, ax=new_ax()).texts[0].get_text()
 
 

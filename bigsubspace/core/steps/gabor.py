@@ -40,7 +40,11 @@ class GaborStep(SpatialStep):
 
     def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         super().output_shape(shape)
-        return (prod(self._grid(self._size(shape))) * 2 * self._responses(shape),)
+        return (prod(self.regions(shape)) * 2 * self._responses(shape),)
+
+    def regions(self, shape: tuple[int, ...]) -> tuple[int, int]:
+        """The rows and columns of cells, whose features follow each other in the output."""
+        return self._grid(self._size(shape))
 
     def seconds(self, shape: tuple[int, ...]) -> float:
         return 7e-10 * prod(self._size(shape)) * self._responses(shape) + 2e-9 * prod(shape)

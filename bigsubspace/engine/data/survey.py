@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigsubspace.core.pixels import as_features
-from bigsubspace.core.sampling import Sample, lowest, row_keys
+from bigsubspace.core.sampling import Sample, has_chance, lowest, row_keys
 from bigsubspace.core.statistics import Means
 from bigsubspace.engine.data.partitions import Block
 from bigsubspace.engine.data.sources import Source
@@ -27,6 +27,8 @@ class Survey:
         Of the sample.
     picked : tuple of int
         Rows to bring back whole.
+    group_sizes : ndarray, optional
+        The rows in each sampled group. It spares `features` those that cannot be in the sample.
     """
 
     sampled: np.ndarray | None = None
@@ -35,6 +37,7 @@ class Survey:
     features: Callable[[np.ndarray], np.ndarray] = as_features
     averaged: np.ndarray | None = None
     picked: tuple[int, ...] = ()
+    group_sizes: np.ndarray | None = None
 
     def over(
         self, table: Table, sharing: "Sharing | None" = None
@@ -50,6 +53,8 @@ class Survey:
             if self.sampled is not None:
                 keys, groups = row_keys(np.array(rows), self.seed), self.sampled[block.codes]
                 kept = lowest(keys, groups, self.size)
+                if self.group_sizes is not None:
+                    kept = kept[has_chance(keys[kept], self.group_sizes[groups[kept]], self.size)]
                 values = self.features(pixels[kept])
                 sample = merge(sample, Sample(self.size, keys[kept], groups[kept], values))
             if self.averaged is not None:

@@ -1,0 +1,56 @@
+"""The command and the Python lines that turn a comparison's winner into a model."""
+
+from dataclasses import dataclass
+
+import xarray as xr
+
+from bigsubspace.errors import InputError
+from bigsubspace.evaluation.winning_model import best_model
+from bigsubspace.reporting.originals import row_choices
+from bigsubspace.reporting.summary import fit_command
+from bigsubspace.storage.failures import redact
+from bigsubspace.storage.row_choice import RowChoice
+
+# Of a result in the folder of `bigsubspace compare`, and the one proposed for a result in memory.
+USUAL_NAME = "results.zarr"
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """A sentence, and the code that it leads up to."""
+
+    words: str
+    code: str = ""
+
+
+def next_steps(result: xr.Dataset, saved_as: str | None) -> list[Instruction]:
+    """How to fit the winner, from the result that is stored at `saved_as` or held in `result`."""
+    try:
+        best_model(result)
+    except InputError as error:
+        return [Instruction(str(error))]
+    opened = f"bs.open_result({redact(saved_as)!r})" if saved_as else "result"
+    store, column = redact(result.attrs["stores"][0]), result.attrs["label_columns"][0]
+    if not (store and column):
+        code = f"model = bs.best_model({opened}).fit(images, labels)"
+        return [Instruction("Fit the winner to all your images, in Python:", code)]
+    code = (
+        f"ds = bs.open_dataset({store!r}{_chosen_rows(result, column)})\n"
+        f"model = bs.best_model({opened}).fit(ds.images, ds[{column!r}])"
+    )
+    words = "Fit the winner to all the images, and save it as a model"
+    if not saved_as:
+        words += f". After bs.save_result(result, {USUAL_NAME!r}), run"
+    # The command takes the result itself, or the folder that has it under its usual name.
+    command = fit_command(store, redact(saved_as or USUAL_NAME).removesuffix(f"/{USUAL_NAME}"))
+    return [Instruction(f"{words}:", command), Instruction("Or in Python:", code)]
+
+
+def _chosen_rows(result: xr.Dataset, column: str) -> str:
+    """The arguments that make `open_dataset` give the rows that were compared."""
+    choice = row_choices(result)[0] or RowChoice()
+    arguments = f", where={choice.where!r}" if choice.where else ""
+    if choice.min_class_size:
+        label = next(iter(choice.without), column)
+        arguments += f", min_class_size={choice.min_class_size}, label={label!r}"
+    return arguments

@@ -1,0 +1,31 @@
+"""The figures, as `bs.plot`. Each draws on the `ax` given, or on a new figure, and returns it."""
+
+from bigsubspace.reporting.plot.of_images import (
+    basis_images,
+    mean_images,
+    mistakes,
+    reconstructions,
+    steps,
+)
+from bigsubspace.reporting.plot.of_results import (
+    confusion_matrix,
+    cumulative_match,
+    cumulative_variance,
+    recognition_curves,
+)
+from bigsubspace.reporting.plot.of_scores import chi_square, decision_regions, score_pairs
+
+__all__ = [
+    "basis_images",
+    "chi_square",
+    "confusion_matrix",
+    "cumulative_match",
+    "cumulative_variance",
+    "decision_regions",
+    "mean_images",
+    "mistakes",
+    "recognition_curves",
+    "reconstructions",
+    "score_pairs",
+    "steps",
+]
