@@ -8,6 +8,9 @@ import numpy as np
 from bigsubspace.core.rules.gaussian import GaussianMethod
 from bigsubspace.engine.jobs import Job, Pairing, SubspaceRequest
 
+# Images smaller than this show too little to be worth advising.
+SMALLEST_SIDE = 16
+
 # What to tell the user, and the job that would come of it.
 Remedy = tuple[str, Job]
 
@@ -79,7 +82,9 @@ def _resized(job: Job) -> Iterator[Remedy]:
         return
     height, width, *channels = images.row_shape
     for share in (0.75, 0.5, 0.35, 0.25, 0.125):
-        shape = (max(int(height * share), 1), max(int(width * share), 1), *channels)
+        shape = (int(height * share), int(width * share), *channels)
+        if min(shape[:2]) < SMALLEST_SIDE:
+            return
         requests = [
             SubspaceRequest(x.method, replace(x.view, image_shape=shape)) for x in job.subspaces
         ]

@@ -64,7 +64,7 @@ def test_a_chosen_route_keeps_lda_exact_at_any_size(allow):
     assert bs.plan(bs.LDA(solver="covariance"), *data).pca_components is None
 
 
-def follow(remedy, allow, shape, work, options):
+def follow(remedy, allow, shape, options):
     """The arguments of the job once a remedy has been taken at its word."""
     number = [int(x.replace(",", "")) for x in re.findall(r"\d[\d,]*", remedy)]
     if remedy.startswith("give"):
@@ -93,7 +93,7 @@ def follow(remedy, allow, shape, work, options):
         ((30_000, 110, 110), 10, {}, "resize"),
         ((300, 200, 200), 10, {"solver": "covariance"}, "solver='auto'"),
         ((400_000, 28, 28), 10, {"cv": "loo"}, "cv=10"),
-        ((3_000_000, 20, 20), 10, {"classifiers": "knn"}, "centroid"),
+        ((1_500_000, 20, 20), 10, {"classifiers": "knn"}, "centroid"),
         ((600_000, 20, 20), 3_000, {"dimensions": range(1, 151)}, "fewer dimensions"),
         ((40_000, 100, 100), 10, {"dimensions": 5}, "pca_components"),
     ],
@@ -105,7 +105,7 @@ def test_every_remedy_works(allow, shape, classes, options, expected):
         bs.plan(bs.compare, unreadable(shape), labels, **options)
     for remedy in str(refusal.value).partition("To make it fit: ")[2].split("; or "):
         allow(2 * GIB, 2 * GIB)
-        smaller, changed = follow(remedy, allow, shape, bs.compare, options)
+        smaller, changed = follow(remedy, allow, shape, options)
         assert bs.plan(bs.compare, unreadable(smaller), labels, **changed).n_images == shape[0]
 
 
