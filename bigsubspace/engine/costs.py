@@ -87,7 +87,10 @@ def streaming_bytes(table: Table, view: View = UNCHANGED, scores: int = 0) -> fl
     as_read_and_decoded = 0 if images.in_memory else 3 * images.chunk_rows
     this_task_and_next = rows + min(rows, GROUP_BYTES / images.row_bytes)
     chunks = this_task_and_next if images.in_graph else as_read_and_decoded
-    copies_as_stored, copies_as_floats = 2 * images.row_bytes, 16 * max(images.width, view.width)
+    # Floats are centred into a second copy, which exact sums and their projections do without.
+    float_copies = 1 if view.arithmetic(images.dtype).is_exact else 2
+    copies_as_stored = 2 * images.row_bytes
+    copies_as_floats = 8 * float_copies * max(images.width, view.width)
     row_bytes = copies_as_stored + copies_as_floats + 24 * scores
     labels = BYTES_PER_LABEL * min(rows, MOST_PARTITION_ROWS)
     return chunks * images.row_bytes + block * row_bytes + labels

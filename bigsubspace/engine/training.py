@@ -284,7 +284,8 @@ class Trainer:
         # Gathered rows are not copied by a merge, but one worker ends up with them all.
         gathered = sets * (total - fixed)
         gathering = gathering.holding(worker=gathered * (1 + table.resources.distributed))
-        statistics_and_rules = Need.on_client(sets * total + 3 * total + axes)
+        # Fitting stacks gathered rows once more, and turns sums into covariances and factors.
+        statistics_and_rules = Need.on_client(sets * total + 1.5 * total + 1.5 * fixed + axes)
         return gathering.then(statistics_and_rules).holding(client=axes)
 
 

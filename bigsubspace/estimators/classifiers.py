@@ -45,7 +45,7 @@ class Classifier(Estimator):
     def _read(self, X: Any, y: Any) -> tuple[Job, Labels]:
         table = Table.of(image_source(X))
         labels = count_labels(table, y)
-        pairing = Pairing(0, self._method_for_pixels(labels.classes))
+        pairing = Pairing(0, self._method_for_pixels(labels.classes, table.images.dtype))
         return Job(labels.attach(table), labels.counts, pairings=(pairing,)), labels
 
     def _keep_pairing(self, pairing: Pairing, labels: Labels) -> None:
@@ -59,7 +59,7 @@ class Classifier(Estimator):
         self._keep(pairing.rule)
         self._prepare()
 
-    def _method_for_pixels(self, classes: np.ndarray) -> RuleMethod:
+    def _method_for_pixels(self, classes: np.ndarray, dtype: np.dtype) -> RuleMethod:
         """The method for rows that are as the user gave them, and not scores."""
         return self._method(classes)
 
@@ -220,8 +220,8 @@ class KNeighbors(Searches, Classifier):
         check_choice("metric", self.metric, INDEXES)
         return VotingMethod(len(classes), check_count("n_neighbors", self.n_neighbors), self.metric)
 
-    def _method_for_pixels(self, classes: np.ndarray) -> VotingMethod:
-        return replace(self._method(classes), of_scores=False)
+    def _method_for_pixels(self, classes: np.ndarray, dtype: np.dtype) -> VotingMethod:
+        return replace(self._method(classes), pixel_type=dtype)
 
     def _keep(self, rule: VotingRule) -> None:
         self.train_, self.train_classes_ = rule.train, rule.codes

@@ -116,12 +116,17 @@ class KeepsRows:
 
 @dataclass(frozen=True)
 class VotingMethod(KeepsRows):
-    """How to fit a `VotingRule`, to scores or else to rows that are exactly as given."""
+    """How to fit a `VotingRule`, to scores or else to rows of `pixel_type`, exactly as given."""
 
     n_classes: int
     n_neighbors: int
     metric: str = "euclidean"
-    of_scores: bool = True
+    pixel_type: np.dtype | None = None
+
+    def size(self, n: int, n_classes: int, k: int) -> int:
+        """The bytes of n rows and their class numbers. Cosines take a second, scaled copy."""
+        itemsize = 8 if self.pixel_type is None else self.pixel_type.itemsize
+        return n * (k * (itemsize + 8 * (self.metric == "cosine")) + 8)
 
     def usable(self, counts: np.ndarray, k: int) -> Limit | None:
         """No dimension is usable with fewer rows than neighbours."""
@@ -134,7 +139,7 @@ class VotingMethod(KeepsRows):
     def fit(self, statistics: Rows, dimensions: np.ndarray) -> VotingRule:
         """The rule."""
         train, codes = statistics.stacked()
-        if self.of_scores:
+        if self.pixel_type is None:
             _unite_twins(train)
         return VotingRule(train, codes, self.n_classes, self.n_neighbors, self.metric)
 
