@@ -109,7 +109,10 @@ def pass_need(
     resources = table.resources
     partitions = partitions or len(table.bounds) - 1
     threads = min(resources.threads, partitions)
-    working = threads * scratch + results_held(partitions, threads, resources) * partial + model
+    results = results_held(partitions, threads, resources)
+    if table.images.in_memory and partitions <= threads:  # They are merged in place.
+        results = partitions
+    working = threads * scratch + results * partial + model
     # A model is there as it was sent and as it is used. The client receives the total.
     worker, client = (
         (working + model, partial + 2 * model) if resources.distributed else (working, 0)
