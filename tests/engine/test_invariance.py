@@ -159,7 +159,8 @@ with local_cluster(1) as cluster, cluster.get_client() as client:
 
 
 def test_chunks_that_cut_across_many_images_are_still_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr("bigsubspace.engine.data.sources.GROUP_BYTES", 1000)
+    for module in ("intake", "sources"):
+        monkeypatch.setattr(f"bigsubspace.engine.data.{module}.GROUP_BYTES", 1000)
     images, labels = blobs(100, 60, 4)
     array = zarr.create_array(tmp_path / "z", data=images, chunks=(100, 25))
     assert Source(array).in_graph
