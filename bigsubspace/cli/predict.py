@@ -79,6 +79,11 @@ def predict(
 
 
 @click.command()
+@click.option(
+    "--score-dtype",
+    type=click.Choice(["float64", "float32"]),
+    help="Float32 is faster, and half the size.  [default: the model's, as a rule float64]",
+)
 @_shared
 def transform(model: str, source: str, out: str, **flags: Any) -> None:
     """Project images into MODEL's subspace.
@@ -100,6 +105,7 @@ def _apply(
     dry_run: bool,
     as_json: bool,
     force: bool,
+    score_dtype: str | None = None,
 ) -> None:
     import bigsubspace as bs
     from bigsubspace.ingestion.exports import export, export_kind
@@ -109,6 +115,8 @@ def _apply(
     if not hasattr(model, method):
         raise InputError(f"{saved} is a {type(model).__name__}, which cannot {method}.")
     wanted.check(model, saved)
+    if score_dtype:
+        model.set_params(score_dtype=score_dtype)
     kind = export_kind(out, f"{method} output", force or dry_run)
     dataset = _images_for(model, source, where, skip_bad and not dry_run)
     is_store = "format_version" in dataset.attrs

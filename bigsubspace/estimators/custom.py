@@ -1,6 +1,7 @@
 """Estimators for a subspace method or a rule that the user has written."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsubspace.core.rules.protocol import Rule, RuleMethod
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
@@ -20,7 +21,7 @@ class LinearSubspace(SubspaceEstimator):
     Parameters
     ----------
     method : SubspaceMethod
-    preprocess, standardize, solver, tol, random_state
+    preprocess, standardize, solver, tol, random_state, score_dtype
         As for `PCA`.
 
     Attributes
@@ -38,6 +39,7 @@ class LinearSubspace(SubspaceEstimator):
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
         random_state: Seed = 0,
+        score_dtype: DTypeLike = "float64",
     ) -> None:
         self.method = method
         self.preprocess = preprocess
@@ -45,6 +47,7 @@ class LinearSubspace(SubspaceEstimator):
         self.solver = solver
         self.tol = tol
         self.random_state = random_state
+        self.score_dtype = score_dtype
 
     def _method(self) -> SubspaceMethod:
         if not isinstance(self.method, SubspaceMethod):

@@ -1,10 +1,12 @@
 """Checks on what users pass, and output in the same kind of array."""
 
 import os
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.utils import check_array, column_or_1d
 
 from bigsubspace.engine.data.intake import Admitted, admit, is_labelled, is_lazy, standard_order
@@ -138,6 +140,14 @@ def check_count(name: str, value: Any) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
         raise InputError(f"{name} must be a whole number from 1, not {value!r}.")
     return int(value)
+
+
+def check_score_dtype(value: DTypeLike) -> np.dtype:
+    """Float64 or float32, in any of NumPy's spellings."""
+    with suppress(TypeError):
+        if (dtype := np.dtype(value)) in (np.float64, np.float32):
+            return dtype
+    raise InputError(f"score_dtype must be 'float64' or 'float32', not {value!r}.")
 
 
 def check_fraction(name: str, value: Any, ends: bool = True) -> float:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsubspace.core.rules.fast_predict import FastPredictor
 from bigsubspace.core.rules.gaussian import NO_WHITENERS, GaussianRule
@@ -35,7 +36,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         Krylov route and for data too large for it, where it is up to 500. Memory has no say.
     priors : list, dict by label, "equal" or None
         For prediction alone. None takes the training frequencies.
-    preprocess, standardize, solver, tol, random_state
+    preprocess, standardize, solver, tol, random_state, score_dtype
         As for `PCA`.
 
     Attributes
@@ -67,6 +68,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
         random_state: Seed = 0,
+        score_dtype: DTypeLike = "float64",
     ) -> None:
         self.n_components = n_components
         self.shrinkage = shrinkage
@@ -77,6 +79,7 @@ class LDA(PredictsLogs, SubspaceEstimator):
         self.solver = solver
         self.tol = tol
         self.random_state = random_state
+        self.score_dtype = score_dtype
 
     @property
     def scalings_(self) -> np.ndarray:

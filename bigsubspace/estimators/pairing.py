@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.utils.metaestimators import available_if
 
 from bigsubspace.core.pixels import as_features
@@ -20,7 +21,7 @@ from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.estimators.base import Estimator, Function
 from bigsubspace.estimators.classifiers import is_own
-from bigsubspace.estimators.inputs import check_count, count_labels, image_source
+from bigsubspace.estimators.inputs import check_count, check_score_dtype, count_labels, image_source
 from bigsubspace.estimators.names import inner_classifier, new_classifier, new_subspace
 from bigsubspace.estimators.searching import Searches, innermost_of
 from bigsubspace.estimators.sklearn_rules import (
@@ -47,6 +48,9 @@ class SubspaceClassifier(Searches, Estimator):
         `partial_fit` and the images are lazy: then it is trained out of core on shuffled blocks.
     epochs : int
         How often such training goes through the scores.
+    score_dtype : {"float64", "float32"} or None
+        The type of what `transform` gives. None takes the subspace's. The classifier is always
+        given float64.
 
     Attributes
     ----------
@@ -66,10 +70,18 @@ class SubspaceClassifier(Searches, Estimator):
     array([0, 1, 2])
     """
 
-    def __init__(self, subspace: Any = "pca", classifier: Any = "centroid", *, epochs: int = 5):
+    def __init__(
+        self,
+        subspace: Any = "pca",
+        classifier: Any = "centroid",
+        *,
+        epochs: int = 5,
+        score_dtype: DTypeLike | None = None,
+    ) -> None:
         self.subspace = subspace
         self.classifier = classifier
         self.epochs = epochs
+        self.score_dtype = score_dtype
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the subspace, then the classifier to the scores."""
@@ -101,7 +113,8 @@ class SubspaceClassifier(Searches, Estimator):
     def transform(self, X: Any) -> Any:
         """The scores of each image, of shape (n, k). Lazy if `X` is."""
         self._check_fitted()
-        return self.subspace_.transform(X)
+        is_own_choice = self.score_dtype is not None
+        return self.subspace_._scores(X, (self if is_own_choice else self.subspace_).score_dtype)
 
     def fit_transform(self, X: Any, y: Any) -> Any:
         """`fit`, then `transform`."""
@@ -109,6 +122,7 @@ class SubspaceClassifier(Searches, Estimator):
 
     def _read(self, X: Any, y: Any) -> tuple[Job, Labels]:
         subspace, classifier = new_subspace(self.subspace), new_classifier(self.classifier)
+        check_score_dtype(self.score_dtype)
         table = Table.of(image_source(X))
         labels = count_labels(table, y)
         job = subspace._checked_job(table, labels)

@@ -3,6 +3,7 @@
 from numbers import Integral
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsubspace.core.subspaces.pca import PCAMethod, whitening_scales
 from bigsubspace.core.subspaces.projection import Reconstruction
@@ -34,6 +35,9 @@ class PCA(SubspaceEstimator):
         On the Krylov route, the largest relative residual. The default gives variances to 1e-5.
     random_state : int
         Seeds the Krylov route.
+    score_dtype : {"float64", "float32"}
+        The type of what `transform` gives. Float32 is about twice as fast. It has no part in
+        fitting or predicting, so it may be set on a fitted model.
 
     Attributes
     ----------
@@ -61,6 +65,7 @@ class PCA(SubspaceEstimator):
         solver: str = "auto",
         tol: float = DEFAULT_TOL,
         random_state: Seed = 0,
+        score_dtype: DTypeLike = "float64",
     ) -> None:
         self.n_components = n_components
         self.whiten = whiten
@@ -69,6 +74,7 @@ class PCA(SubspaceEstimator):
         self.solver = solver
         self.tol = tol
         self.random_state = random_state
+        self.score_dtype = score_dtype
 
     def _method(self) -> PCAMethod:
         wanted = self.n_components

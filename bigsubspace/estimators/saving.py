@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import asdict
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bigsubspace.core.steps.function import name_of
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.estimators.base import Estimator
+from bigsubspace.estimators.inputs import check_score_dtype
 from bigsubspace.estimators.steps import listed_steps
 from bigsubspace.estimators.subspace import SubspaceEstimator
 from bigsubspace.storage.serialize import load_tree, save_tree
@@ -53,6 +55,8 @@ def _encode(node: Any, owner: Any) -> Any:
             state["random_state"] = None  # Which is also a generator that moves on with each fit.
         if isinstance(state.get("method"), SubspaceMethod):
             state["method"] = repr(state["method"])  # It is code, and only a new fit needs it.
+        if state.get("score_dtype") is not None:
+            state["score_dtype"] = check_score_dtype(state["score_dtype"]).name
         for name in ("priors", "weights", "sigmas"):
             if hasattr(state.get(name), "__array__"):
                 state[name] = np.asarray(state[name])
@@ -121,6 +125,8 @@ def from_tree(node: Any) -> Any:
 
 def _add_parameters(model: BaseEstimator) -> None:
     """Give an older model its `ADDED_PARAMETERS`, and if it is fitted their fitted copies."""
+    if "score_dtype" in (parameters := signature(type(model)).parameters):  # No fit depends on it.
+        vars(model).setdefault("score_dtype", parameters["score_dtype"].default)
     for name, value in ADDED_PARAMETERS.get(type(model).__name__, {}).items():
         vars(model).setdefault(name, value)
         if model.__sklearn_is_fitted__():

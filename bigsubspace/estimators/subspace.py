@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
@@ -25,6 +26,7 @@ from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import (
     check_choice,
     check_fraction,
+    check_score_dtype,
     count_labels,
     image_source,
     like,
@@ -67,6 +69,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
     solver: str
     tol: float
     random_state: Seed
+    score_dtype: DTypeLike
     _projection: Projection
     # The statistics of everything seen, where the route had them, for `partial_fit` to add to.
     _sums: PixelSums | None = None
@@ -131,10 +134,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         return self
 
     def transform(self, X: Any) -> Any:
-        """The scores of each image, as float64 of shape (n, k). Lazy if `X` is."""
-        self._check_fitted()
-        scores = self._map("project", X, [self._projection], (self.n_components_,))
-        return like(X, scores, ("component",))
+        """The scores of each image, of shape (n, k) and type `score_dtype`. Lazy if `X` is."""
+        return self._scores(X, self.score_dtype)
 
     def inverse_transform(self, X: Any) -> Any:
         """Images from scores, in the shape of the training images. Lazy if `X` is.
@@ -163,6 +164,13 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
         error = partial(reconstruction_error, self._projection, self._back())
         return like(X, self._map("reconstruct", X, [error]))
 
+    def _scores(self, X: Any, score_dtype: DTypeLike) -> Any:
+        self._check_fitted()
+        dtype = check_score_dtype(score_dtype)
+        project = partial(self._projection, dtype=dtype)
+        scores = self._map("project", X, [project], (self.n_components_,), dtype)
+        return like(X, scores, ("component",))
+
     def _read(self, X: Any, y: Any) -> tuple[Job, Labels | None]:
         table = Table.of(image_source(X))
         labels = self._labels(table, y, at_least=2)
@@ -183,6 +191,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     def _job(self, table: Table, labels: Labels | None) -> Job:
         check_choice("solver", self.solver, ("auto", *ROUTES))
+        check_score_dtype(self.score_dtype)
         return Job(
             labels.attach(table) if labels else table,
             labels.counts if labels else np.array([len(table)]),

@@ -5,30 +5,49 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigsubspace.core.pixels import as_slice, tiles
+from bigsubspace.core.pixels import as_slice, tiles, unbuffered
 from bigsubspace.core.steps.view import UNCHANGED, View
 
 
 @dataclass(frozen=True)
 class Projection:
-    """``(view.rows(pixels) - mean) @ axes.T - offset``, in float64."""
+    """``(view.rows(pixels) - mean) @ axes.T - offset``, in float64 unless a call asks."""
 
     mean: np.ndarray
     axes: np.ndarray
     view: View = UNCHANGED
     offset: np.ndarray | float = 0.0
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+    def __call__(self, pixels: np.ndarray, dtype: np.dtype | type = float) -> np.ndarray:
+        """Scores in `dtype`. Float32 ones are also worked out in it, where the view's rows are."""
+        arithmetic, prepared = self.view.arithmetic(pixels.dtype), self.view.prepared(pixels)
+        if dtype == arithmetic.precision == np.float32:
+            return self._in_single(prepared)
         scores = np.empty((len(pixels), len(self.axes)))
         # Bytes are too small to cancel badly, so their mean is taken off after the product.
-        centre_first = not self.view.arithmetic(pixels.dtype).is_exact
-        prepared = self.view.prepared(pixels)
+        centre_first = not arithmetic.is_exact
         for tile in tiles(len(prepared), prepared.shape[1], at_least=max(128, 2 * len(self.axes))):
             rows = self.view.finished(prepared[tile])
             if centre_first:
                 rows -= self.mean
             np.matmul(rows, self.axes.T, out=scores[tile])
         scores -= self.offset if centre_first else self.axes @ self.mean + self.offset
+        return scores.astype(dtype, copy=False)
+
+    def _in_single(self, prepared: np.ndarray) -> np.ndarray:
+        """Rows are centred first, so the error follows their deviations and not their level."""
+        centre, axes = self.mean.astype(np.float32), self.axes.astype(np.float32)
+        offset = (self.axes @ (self.mean - centre) + self.offset).astype(np.float32)
+        scores = np.empty((len(prepared), len(axes)), np.float32)
+        is_ready = prepared.dtype == np.float32 and not self.view.standardizes
+        with unbuffered():
+            for tile in tiles(*prepared.shape, at_least=max(512, 2 * len(axes))):
+                rows = (
+                    prepared[tile] if is_ready else self.view.finished(prepared[tile], np.float32)
+                )
+                rows = np.subtract(rows, centre, out=None if is_ready else rows)
+                np.matmul(rows, axes.T, out=scores[tile])
+        scores -= offset
         return scores
 
 

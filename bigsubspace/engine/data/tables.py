@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import ceil, prod
 from typing import Any, TypeVar
 
@@ -158,11 +158,11 @@ class Table:
         dtype: np.dtype,
     ) -> np.ndarray | da.Array:
         """Each block of pixels through `functions` in turn. Lazy unless they are in memory."""
-        step = partial(_map_blocks, functions, row_shape)
         bare = replace(self, columns=(), coder=None)
         if self.images.in_memory:
-            pieces = bare.gather(name, step)
-            return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            results = bare._pass(name, partial(_map_blocks, functions, row_shape)).in_turn()
+            return _stacked(chain.from_iterable(results), len(self))
+        step = partial(_map_partition, functions, row_shape)
         bounds = cut(self.images, self.resources, prod(row_shape) * dtype.itemsize)
         chunks = (tuple(np.diff(bounds).tolist()), *((size,) for size in row_shape))
         return replace(bare, bounds=bounds).lazy(name, step, chunks, dtype)
@@ -229,11 +229,33 @@ def _map_blocks(
     functions: list[Callable[[np.ndarray], np.ndarray]],
     row_shape: tuple[int, ...],
     blocks: Iterator[Block],
-) -> np.ndarray:
+) -> list[np.ndarray]:
     results = []
     for block in blocks:
         values = block.pixels
         for function in functions:
             values = function(values)
         results.append(values.reshape(len(values), *row_shape))
-    return results[0] if len(results) == 1 else np.concatenate(results)
+    return results
+
+
+def _map_partition(
+    functions: list[Callable[[np.ndarray], np.ndarray]],
+    row_shape: tuple[int, ...],
+    blocks: Iterator[Block],
+) -> np.ndarray:
+    results = _map_blocks(functions, row_shape, blocks)
+    return _stacked(iter(results), sum(map(len, results)))
+
+
+def _stacked(pieces: Iterator[np.ndarray], rows: int) -> np.ndarray:
+    """Pieces of one type, end to end. Each is copied as it comes, unless it is the only one."""
+    whole, done = np.empty(0), 0
+    for piece in pieces:
+        if len(piece) == rows:
+            whole = piece
+            continue
+        if not done:
+            whole = np.empty((rows, *piece.shape[1:]), piece.dtype)
+        whole[done : (done := done + len(piece))] = piece
+    return whole

@@ -82,6 +82,10 @@ class Tasks:
         graph, keys = self.as_graph()
         return run_graph(self.name, graph, keys, keys)
 
+    def in_turn(self) -> Iterator[Any]:
+        """Each item's result, in order. Local ones are made only a few ahead of their use."""
+        return self._run_here() if self.local else iter(self.gather())
+
     def reduce(self) -> Any:
         """The `merge` of all results, in an order that does not depend on the scheduler."""
         return self._remembered_whole(self._reduce)
