@@ -19,8 +19,8 @@ def answer_of(
 ) -> tuple[dict[str, Any], str]:
     """The document that ``--json`` prints, and the text for people."""
     balanced = [result.balanced_accuracy.loc[point].item() for point in ranked_points(result)]
-    scalars = ("selected_accuracy", "selected_lower", "selected_upper", "lead_p", "chance")
-    scalars += ("balanced_chance", "tested", "units", "overlap")
+    scalars = ["selected_accuracy", "selected_lower", "selected_upper", "lead_p", "chance"]
+    scalars += ["balanced_chance", "tested", "units", "overlap"]
     outputs = {name: getattr(folder, name) for name in ("report", "table", "classes", "result")}
     document = {
         "summary": headline(result),

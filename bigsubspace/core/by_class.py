@@ -84,7 +84,7 @@ def roughly_centred(
     indicators, deviations = members.astype(rows.dtype), np.empty(rows.shape, rows.dtype)
     sums, squares = np.zeros(centres.shape), 0.0
     with unbuffered(), np.errstate(over="ignore", invalid="ignore"):
-        for tile in tiles(*rows.shape, at_least=128):
+        for tile in tiles(len(rows), rows.shape[1], at_least=128):
             each = centres if len(counts) == 1 else centres[local[tile]]
             some = np.subtract(rows[tile], each, out=deviations[tile])
             sums += indicators[:, tile] @ some

@@ -107,7 +107,7 @@ class _Kernel:
 class CrossKernel(_Kernel):
     """Multiplies rows by themselves."""
 
-    depths = (2, 4)
+    depths: tuple[int, ...] = (2, 4)
 
     def __call__(
         self, total: np.ndarray, rows: np.ndarray, centre: int = BYTE_CENTRE, reach: int = 128
