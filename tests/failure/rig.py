@@ -60,6 +60,6 @@ if __name__ in ("__main__", "__mp_main__"):
     Rig(os.environ["RIG"]).install()
 
 if __name__ == "__main__":
-    from bigsubspace.cli import main
+    from bigsubspace.__main__ import run
 
-    main()
+    run()
