@@ -152,7 +152,7 @@ def scores(bases: list[Basis], evidence: Evidence) -> Iterator[Exhibit]:
         pairs = [pair for pair in ([1, 2], [1, 3], [2, 3]) if pair[1] <= k] or [[1]]
         caption = "A random sample, training images among them."
         if basis.uses_labels:
-            caption += " The subspace was fitted to their labels, so it may part new ones less."
+            caption += " The subspace was fitted to their labels, so new images may overlap more."
         charts = [scatters.score_chart(sample, shown, pair) for pair in pairs]
         yield Exhibit(f"Scores in {basis.name}", caption, charts)
         if chart := scatters.distance_chart(sample, shown):

@@ -26,7 +26,8 @@ from bigsubspace.reporting.figures.montage import Tile
 ACROSS, DOWN = 1000, 680
 # Of dots that fall within so many units, one is drawn.
 DOT_SPACING = 5
-LONGEST_SIDE = 240
+# A tile's most pixels across and down.
+LARGEST_TILE = (240, 160)
 # Blue, white and red, from ColorBrewer's RdBu.
 SIGNED = np.array([(5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31)])
 REGION_OPACITY = 64
@@ -129,6 +130,8 @@ def _paths(series: Series, x: Ruler, y: Ruler) -> list[Path]:
 
 
 def _outline(points: np.ndarray) -> str:
+    # Of thousands of components or dimensions, many fall on one place.
+    points = points[np.append(True, np.diff(points, axis=0).any(axis=1))]
     # A path of one point has no segment, and some browsers then draw no marker.
     points = points.repeat(2, axis=0) if len(points) == 1 else points
     return "M" + " ".join(map(str, points.ravel().tolist()))
@@ -143,7 +146,7 @@ def _regions_url(regions: np.ndarray) -> str:
 def tile_url(tile: Tile) -> str:
     """A tile's image as a data URL, shrunk if it is larger than the page will show it."""
     image = Image.fromarray((255 * tile.levels).round().astype(np.uint8))
-    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    image.thumbnail(LARGEST_TILE)
     if tile.signed:
         knots = np.linspace(0, 255, len(SIGNED))
         palette = np.transpose([np.interp(range(256), knots, channel) for channel in SIGNED.T])
