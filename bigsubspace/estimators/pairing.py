@@ -168,6 +168,12 @@ class SubspaceClassifier(Searches, Estimator):
     def _features(self) -> list[Function]:
         return [self.subspace_._projection]
 
+    def _labelling(self) -> list[Function]:
+        # A classifier that was given the labels themselves may have a word for none of them.
+        if not is_own(self.classifier_) and foreign_labels(self.classes_) is self.classes_:
+            return [*self._features(), self.classifier_.predict]
+        return super()._labelling()
+
     def _facts(self) -> dict[str, str]:
         return super()._facts() | self.subspace_._facts()
 

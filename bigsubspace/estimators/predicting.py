@@ -77,9 +77,7 @@ class Predicts(ClassifierMixin):
         if groups is not None or at_most is not None:
             found = self._shortlists(X, 1, groups=groups, at_most=at_most)
             return like(X, labels_at(self.classes_, found["classes"][:, 0]))
-        decide = [self._screen] if self._screen else [*self._features(), self._rule.predict]
-        functions = [*decide, self.classes_.take]
-        return like(X, self._map("classify", X, functions, (), self.classes_.dtype))
+        return like(X, self._map("classify", X, self._labelling(), (), self.classes_.dtype))
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, of shape (n, c). Lazy if `X` is."""
@@ -227,6 +225,11 @@ class Predicts(ClassifierMixin):
 
     def _features(self) -> list[Function]:
         return []
+
+    def _labelling(self) -> list[Function]:
+        """The functions that, in turn, take a block of pixels to its labels."""
+        decide = [self._screen] if self._screen else [*self._features(), self._rule.predict]
+        return [*decide, self.classes_.take]
 
     def _answerer(self) -> Answerer:
         self._check_fitted()

@@ -300,7 +300,9 @@ def test_a_stranger_is_never_given_the_name_of_a_class(digits):
     images, names = digits[0], np.array(["alice", "bob", "zelda"])[digits[1] % 3]
     rejecting = RadiusNeighborsClassifier(12, outlier_label="other")
     model = bs.SubspaceClassifier(bs.PCA(20), rejecting).fit(images, names)
-    assert model.predict(np.full((1, 8, 8), 16, np.uint8)).tolist() == ["other"]
+    stranger = np.full((1, 8, 8), 16, np.uint8)
+    assert model.predict(stranger).tolist() == ["other"]
+    assert model.predict(da.from_array(stranger)).compute().tolist() == ["other"]
     with pytest.raises(InputError, match="'other'"):
         bs.compare(images, names, subspaces="pca", classifiers=rejecting, dimensions=[20])
 
