@@ -220,23 +220,25 @@ class Trainer:
         return need.holding(worker=size * min(1, 1.5 / workers))
 
     @property
+    def _applied_views(self) -> list[View]:
+        """The views that a pass over `rows` applies. A route's own coordinates need none."""
+        routes = self.routes.values()
+        return [route.view for route in routes if route.sized_table.images is route.images]
+
+    @property
     def widest_view(self) -> View:
-        """Of the views that passes over `rows` apply, the one that gives most values."""
-        views = [route.view for route in self.routes.values()]
-        return max(views, key=lambda view: view.width, default=UNCHANGED)
+        """Of those, the one that gives most values."""
+        return max(self._applied_views, key=lambda view: view.width, default=UNCHANGED)
 
     @property
     def row_width(self) -> int:
         """The most values of an image that any projection multiplies."""
-        table = self.sized_table
-        return (
-            self.widest_view.width if table.images is self.job.table.images else table.images.width
-        )
+        return self.widest_view.width if self._applied_views else self.sized_table.images.width
 
     @property
     def step_seconds(self) -> float:
         """How long a pass over `rows` spends on the steps of one image."""
-        return sum(route.view.seconds for route in self.routes.values())
+        return sum(view.seconds for view in self._applied_views)
 
     @property
     def sized_table(self) -> Table:

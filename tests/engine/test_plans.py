@@ -114,10 +114,10 @@ def peaks(tmp_path_factory):
 
 
 @pytest.mark.parametrize("process", ["worker", "client"])
-def test_measured_peaks_stay_under_the_plan(peaks, process):
+def test_the_plan_is_above_the_measured_peak_and_under_twice_it(peaks, process):
     assert {run["route"] for run in peaks.values()} == {"covariance", "gram", "krylov", "pixels"}
-    over = {job: run for job, run in peaks.items() if run[process] > run[f"{process}_planned"]}
-    assert not over
+    ratios = {job: run[f"{process}_planned"] / run[process] for job, run in peaks.items()}
+    assert not {job: ratio for job, ratio in ratios.items() if not 1 <= ratio < 2}
 
 
 def test_heavy_partial_results_get_fewer_tasks(monkeypatch):
