@@ -17,7 +17,7 @@ lint: .venv/.ready
 	$(BIN)/lint-imports
 
 bench: .venv/.ready
-	$(BIN)/python -m benchmarks $(JOBS)
+	$(BIN)/python -m benchmarks $(ARGS) $(JOBS)
 
 # Builds the sdist, and from it the wheel, and runs the demo from that alone, outside the checkout.
 wheel: .venv/.ready

@@ -1,80 +1,103 @@
-"""``python -m benchmarks.commands``: each command beside a scikit-learn script that does its job.
+"""Commands, each beside a scikit-learn script that does its job in float32.
 
-Both start a new interpreter, read the same store and write their output. The script works in
-float32, and the scores that it writes have half the bytes of ours.
+Both start a new interpreter and read the same input. The model is PCA(50) and the linear rule.
 """
 
+import csv
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from PIL import Image
+import numpy as np
 
-import bigsubspace as bs
 from benchmarks import inputs
-from benchmarks.fitting import path_of
-from benchmarks.harness import restart_unhindered
-from benchmarks.survey import seconds
+from benchmarks.fitting import UNLIKE
+from benchmarks.harness import job
 
-READ = """
-import pickle, sys, zarr
-from pathlib import Path
-store = zarr.open_group(sys.argv[1], mode="r")
-X = store["images"][:]
-X = X.reshape(len(X), -1).astype("f4")
+PROGRAM = Path(sys.executable).with_name("bigsubspace")
+MODELS = inputs.DATA / "one-file"
+PREDICT_SCRIPT = """
+import sys, joblib, numpy
+from PIL import Image
+image = numpy.asarray(Image.open(sys.argv[2]), "f4").reshape(1, -1)
+open(sys.argv[3], "w").write(f"prediction\\n{joblib.load(sys.argv[1]).predict(image)[0]}")
 """
-MODEL = """
+COMPARE_SCRIPT = """
+import sys, zarr
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
-model, y = make_pipeline(PCA(50), LinearDiscriminantAnalysis()), store["label"][:]
-"""
-LOAD = 'model = pickle.loads(Path("model.pickle").read_bytes())\n'
-COMMANDS = {
-    "fit STORE model.zarr --subspace pca": MODEL
-    + 'Path("model.pickle").write_bytes(pickle.dumps(model.fit(X, y)))',
-    "predict model.zarr STORE labels.csv": LOAD
-    + 'import pandas; pandas.Series(model.predict(X)).to_csv("peer.csv")',
-    "transform model.zarr STORE scores.zarr": LOAD
-    + 'zarr.create_array("peer.zarr", data=model[0].transform(X), overwrite=True)',
-    "compare STORE out --subspace pca --classifier linear --dimensions 50 --cv 5": MODEL
-    + "from sklearn.model_selection import cross_val_score; print(cross_val_score(model, X, y))",
-}
-ONE_FILE = """
-import joblib, numpy
-from PIL import Image
-image = numpy.asarray(Image.open("one.png"), "f4").reshape(1, -1)
-open("peer.csv", "w").write(str(joblib.load("model.pickle").predict(image)[0]))
+store = zarr.open_group(sys.argv[1], mode="r")
+X, y = store["images"][:].reshape(-1, 784).astype("f4"), store["label"][:]
+accuracy = cross_val_score(make_pipeline(PCA(50), LinearDiscriminantAnalysis()), X, y).mean()
+open(sys.argv[2], "w").write(f"accuracy\\n{accuracy}")
 """
 
 
-def main(folder):
-    def timed(*words):
-        line = [sys.executable, *words]
-        return seconds(lambda: subprocess.run(line, cwd=folder, check=True, capture_output=True))
+def command(table, column, *words):
+    """Runs in an empty folder. The answer is the first number in a column of a file it writes."""
 
-    def print_row(words, size, *script):
-        ours, theirs = timed(program, *words, "--force"), timed("-c", *script)
-        cells = f"`{words[0]}` | {size} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f}"
-        print(f"| {cells} |", flush=True)
+    def work():
+        subprocess.run([sys.executable, *words], cwd=folder, check=True, capture_output=True)
+        with Path(folder, table).open(encoding="utf-8-sig") as file:
+            return float(next(csv.DictReader(file))[column])
 
-    program = Path(sys.executable).with_name("bigsubspace")
-    stores = {"70,000": inputs.store("fashion", None), "1,000,000": path_of("million")}
-    print("| command | images | time | script | ratio |\n|---|--:|--:|--:|--:|")
-    for size, store in stores.items():
-        for line, script in COMMANDS.items():
-            words = [store if word == "STORE" else word for word in line.split()]
-            print_row(words, size, READ + script, store)
+    with TemporaryDirectory() as folder:
+        yield work
+
+
+def pipeline():
+    from sklearn.decomposition import PCA
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    from sklearn.pipeline import make_pipeline
+
+    return make_pipeline(PCA(50), LinearDiscriminantAnalysis())
+
+
+@job("command-predict", "The command `predict`, of one file", UNLIKE, tolerance=0)
+def predict():
+    """The models are saved afresh, so that each is as its library now writes it."""
+    import joblib
+    from PIL import Image
+
+    import bigsubspace as bs
+
     # A model prepares files only if its own images were ingested.
-    store, (line, script) = Path(folder, "ingested.zarr"), next(iter(COMMANDS.items()))
-    bs.ingest(inputs.FASHION / "t10k-images-idx3-ubyte.gz", store)
-    print_row([store if x == "STORE" else x for x in line.split()], "10,000", READ + script, store)
-    Image.fromarray(bs.open_dataset(store).images[0].values).save(Path(folder, "one.png"))
-    print_row(["predict", "model.zarr", "one.png", "one.csv"], "1 file", ONE_FILE)
+    source = inputs.FASHION / "t10k-images-idx3-ubyte.gz"
+    dataset = bs.ingest(source, MODELS / "images.zarr", force=True)
+    ours = bs.SubspaceClassifier(bs.PCA(50), "linear").fit(dataset.images, dataset.label)
+    ours.save(MODELS / "model.zarr", force=True)
+    rows, labels = (values[-10_000:] for values in inputs.fashion())
+    joblib.dump(pipeline().fit(rows.astype("f4"), labels), MODELS / "model.joblib")
+    Image.fromarray(rows[1].reshape(28, 28)).save(MODELS / "one.png")
+    true = inputs.kept("one-file", lambda: pipeline().fit(rows, labels).predict(rows[1:2]))
+    return lambda found: np.mean(found != true)
 
 
-if __name__ == "__main__":
-    restart_unhindered()
-    with TemporaryDirectory() as scratch:
-        main(scratch)
+ONE = [MODELS / "one.png", "one.csv"]
+for name, words, target in [
+    ("bigsubspace", [PROGRAM, "predict", MODELS / "model.zarr", *ONE, "--force"], None),
+    ("scikit-learn script", ["-c", PREDICT_SCRIPT, MODELS / "model.joblib", *ONE], 2),
+]:
+    predict.contender(name, "one.csv", "prediction", *words, target=target)(command)
+
+
+# The command draws folds of its own, which moves the accuracy a little.
+@job("command-compare", "The command `compare`, of 70,000 x 784", "accuracy error", tolerance=1e-3)
+def compare():
+    from sklearn.model_selection import cross_val_score
+
+    inputs.store("fashion", None)
+    true = inputs.kept("command-compare", lambda: cross_val_score(pipeline(), *inputs.fashion()))
+    return lambda found: abs(found - true.mean())
+
+
+STORE = inputs.DATA / "fashion.zarr"
+ONE_POINT = ["--subspace", "pca", "--classifier", "linear", "--dimensions", "50", "--force"]
+for name, words, target in [
+    ("bigsubspace, with its report", [PROGRAM, "compare", STORE, ".", *ONE_POINT], None),
+    ("scikit-learn script", ["-c", COMPARE_SCRIPT, STORE, "results.csv"], 1),
+]:
+    compare.contender(name, "results.csv", "accuracy", *words, target=target)(command)

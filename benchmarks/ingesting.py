@@ -48,11 +48,14 @@ def check(times):
     return lambda found: abs(found.astype(float) - true).mean()
 
 
-small = job("ingest", "30,000 small PNG files to 100 x 10", ERROR)(lambda: check(1))
-larger = job("ingest-10x", "The same, with ten times the pixels in each", ERROR)(lambda: check(10))
+# The loop does not anti-alias, so the more that an image shrinks, the more its pixels differ.
+small = job("ingest", "30,000 small PNG files to 100 x 10", ERROR, tolerance=2)(lambda: check(1))
+larger = job("ingest-10x", "30,000 PNG files of ten times the pixels", ERROR, tolerance=4)(
+    lambda: check(10)
+)
 
 
-@small.contender("bigsubspace, threads", 1, False)
+@small.contender("bigsubspace, threads", 1, False, slow=True)
 @larger.contender("bigsubspace, 2 workers", 10, True)
 @small.contender("bigsubspace, 2 workers", 1, True)
 def ours(times, on_workers):

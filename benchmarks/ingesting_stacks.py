@@ -97,9 +97,10 @@ def register(kind):
         true = batch(FRAMES // BATCH - 1)[-5:]
         return lambda found: abs(found.astype(float) - true).max()
 
-    this = job(f"ingest-{kind}", f"{GIGABYTES:g} GB from {TITLES[kind]}", ERROR)(prepare)
+    title = f"{GIGABYTES:g} GB from {TITLES[kind]}"
+    this = job(f"ingest-{kind}", title, ERROR, tolerance=0, dtype="uint16")(prepare)
     this.contender("bigsubspace, 2 workers", kind, True)(ours)
-    this.contender("bigsubspace, threads", kind, False)(ours)
+    this.contender("bigsubspace, threads", kind, False, slow=True)(ours)
     name = "tifffile" if kind == "tiff" else "h5py"
     this.contender(f"{name}, only reading it into memory", kind, target=TARGET)(library)
 

@@ -5,9 +5,18 @@ from functools import cache, partial
 import numpy as np
 
 from benchmarks import inputs
+from benchmarks.comparing import (
+    ACCURACY,
+    FOLDS,
+    accuracy_check,
+    at_dimensions,
+    five_folds,
+    loop_over_folds,
+)
 from benchmarks.harness import job
+from benchmarks.references import K
 
-CLASSES, EACH, WIDTH, K = 900, 90, 480, 50
+CLASSES, EACH, WIDTH = 900, 90, 480
 # The grey levels to a standard deviation, and the level of zero, in each type of pixel.
 LEVELS = {"uint8": (24, 128), "uint16": (6000, 32768)}
 PEER_BLOCK = 1024
@@ -33,94 +42,35 @@ def embeddings(dtype="float32"):
     return rows, labels
 
 
-def checked(error_of):
-    """Takes a contender's answer and the error that it is allowed. More than that ends the run."""
-
-    def check(returned):
-        answer, allowed = returned
-        error = error_of(answer)
-        if not error <= allowed:
-            raise SystemExit(f"Wrong answer: an error of {error:.3g}, where {allowed:g} is allowed")
-        return error
-
-    return check
-
-
-def five_folds():
-    """Stratified, and the same for every contender."""
-    return np.argsort(np.argsort(embeddings()[1], kind="stable")) % 5
-
-
-def true_discriminants(rows, labels):
-    """The default LDA in float64, by no code of bigsubspace's: its axes as columns, and means."""
-    from scipy.linalg import eigh
-
-    means = np.array([rows[labels == label].mean(axis=0) for label in range(CLASSES)])
-    deviations, freedom = rows - means[labels], len(rows) - CLASSES
-    within = deviations.T @ deviations / freedom
-    t, t2 = np.trace(within), (within**2).sum()
-    r = min(1, (t2 + t**2) / ((freedom + 1) * (t2 - t**2 / WIDTH)))
-    shrunk = (1 - r) * within + r * t / WIDTH * np.eye(WIDTH)
-    return eigh(np.cov(means.T), shrunk)[1][:, ::-1], means  # The classes are of one size.
-
-
-def true_accuracies():
-    """Of PCA and LDA with the centroid and quadratic rules, at K dimensions."""
-    rows, labels = embeddings()
-    rows, correct = rows.astype(float), np.zeros((2, 2))
-    for test in (five_folds() == fold for fold in range(5)):
-        principal = np.linalg.eigh(np.cov(rows[~test].T))[1][:, ::-1]
-        for at, axes in enumerate([principal, true_discriminants(rows[~test], labels[~test])[0]]):
-            scores = rows @ axes[:, :K]
-            tested, costs = scores[test], np.empty((2, CLASSES, test.sum()))
-            for label in range(CLASSES):
-                members = scores[~test & (labels == label)]
-                offsets, covariance = tested - members.mean(axis=0), np.cov(members.T)
-                costs[0, label] = np.vecdot(offsets, offsets)
-                costs[1, label] = np.vecdot(offsets @ np.linalg.inv(covariance), offsets)
-                costs[1, label] += np.linalg.slogdet(covariance)[1]
-            correct[at] += (costs.argmin(axis=1) == labels[test]).sum(axis=1)
-    return correct / len(labels)
-
-
-@job("classes", f"Default compare; 81,000 x 480 float32 in {CLASSES} classes", "accuracy error")
+# Float32 sums may move an image that lies on a border, and each is 6e-5 of a fold.
+@job(
+    "classes",
+    f"Default `compare` of 81,000 x 480 in {CLASSES} classes",
+    ACCURACY,
+    tolerance=1e-4,
+    dtype="float32",
+)
 def classes():
-    true = inputs.kept("classes", true_accuracies)
-    return checked(lambda found: abs(found - true).max())
+    return accuracy_check("classes", embeddings, [K])
 
 
 @classes.contender(f"bigsubspace, every k to {K}")
 def our_comparison():
     from bigsubspace import compare
 
-    (rows, labels), folds = embeddings(), five_folds()
-    # Its float32 sums may move a few of the 81,000 images that lie on a border.
-    yield lambda: (compare(rows, labels, cv=folds).accuracy.sel(dimension=K).values, 1e-4)
+    rows, labels = embeddings()
+    folds = five_folds(labels)
+    yield lambda: at_dimensions(compare(rows, labels, cv=folds), [K])
 
 
-@classes.contender(f"scikit-learn, k = {K} alone, LDA by eigen", "eigen", target=2)
-@classes.contender(f"scikit-learn, k = {K} alone, LDA by svd", "svd", target=2)
-def sklearn_comparison(solver):
-    """Each subspace is fitted once a fold, in float32, and serves both rules."""
-    from sklearn.decomposition import PCA
-    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis as LDA
-    from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
-    from sklearn.neighbors import NearestCentroid
+# Its LDA has no shrinkage, so its answer is a little different.
+PEER = {"target": 2, "parts": FOLDS, "tolerance": 3e-3}
 
-    (rows, labels), folds = embeddings(), five_folds()
 
-    def work():
-        correct = np.zeros((2, 2))
-        for test in (folds == fold for fold in range(5)):
-            train, known, tested = rows[~test], labels[~test], rows[test]
-            for at, subspace in enumerate([PCA(K), LDA(solver=solver, n_components=K)]):
-                scores, new = subspace.fit_transform(train, known), subspace.transform(tested)
-                for rule, classifier in enumerate([NearestCentroid(), QDA(tol=0)]):
-                    predicted = classifier.fit(scores, known).predict(new)
-                    correct[at, rule] += (predicted == labels[test]).sum()
-        return correct / len(labels), 3e-3  # Its LDA has no shrinkage.
-
-    yield work
+@classes.contender(f"scikit-learn, k = {K} alone, LDA by svd", "svd", **PEER)
+@classes.contender(f"scikit-learn, k = {K} alone, LDA by eigen", "eigen", **PEER)
+def sklearn_comparison(solver, folds):
+    yield loop_over_folds(*embeddings(), folds, [K], solver)
 
 
 def fitted_lda(dtype):
@@ -134,12 +84,12 @@ def prediction_check(dtype):
     model, rows = fitted_lda(dtype), embeddings(dtype)[0]
     weights, constants = model.coef_.T, model.intercept_
     true = np.hstack([(some @ weights + constants).argmax(axis=1) for some in np.split(rows, 90)])
-    return checked(lambda found: np.mean(found != true))
+    return lambda found: np.mean(found != true)
 
 
 def our_prediction(dtype):
     model, rows = fitted_lda(dtype), embeddings(dtype)[0]
-    yield lambda: (model.predict(rows), 0)
+    yield lambda: model.predict(rows)
 
 
 def bare_product(dtype):
@@ -153,14 +103,17 @@ def bare_product(dtype):
             scores = rows[start : start + PEER_BLOCK].astype(np.float32, copy=False) @ weights
             scores += constants
             best[start : start + PEER_BLOCK] = scores.argmax(axis=1)
-        return best, 1e-3
+        return best
 
     yield work
 
 
 for dtype in ("float32", *LEVELS):
-    title = f"LDA.predict; 81,000 x 480 {dtype} in {CLASSES} classes"
+    title = f"`LDA.predict` of 81,000 x 480 in {CLASSES} classes"
     error = "share of labels unlike those of float64"
-    predicting = job(f"classes-predict-{dtype}", title, error)(partial(prediction_check, dtype))
+    register = job(f"classes-predict-{dtype}", title, error, tolerance=0, dtype=dtype)
+    predicting = register(partial(prediction_check, dtype))
     predicting.contender("bigsubspace", dtype)(our_prediction)
-    predicting.contender("NumPy, float32 product and argmax", dtype, target=0.9)(bare_product)
+    predicting.contender("NumPy's product and argmax", dtype, target=0.9, tolerance=1e-3)(
+        bare_product
+    )

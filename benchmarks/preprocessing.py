@@ -72,9 +72,9 @@ def step_job(name, n, shape, twin, peers):
     def images():
         return inputs.kept(f"steps-{n}-{shape[0]}", lambda: inputs.varied(n, shape)[0])
 
-    @job(
-        f"{name.lower()}-{shape[0]}", f"{name}, {n:,} of {shape[0]} x {shape[1]} in memory", LEVELS
-    )
+    title = f"`{name}` of {n:,} of {shape[0]} x {shape[1]}"
+
+    @job(f"{name.lower()}-{shape[0]}", title, LEVELS, tolerance=1)
     def this():
         true = np.array([twin(image) for image in images()[:CHECKED]])
         return lambda found: abs(found - true).max()
@@ -100,7 +100,8 @@ def step_job(name, n, shape, twin, peers):
             yield lambda: processes(map(delayed(some), shares))[0]
 
     for library, make in peers.items():
-        this.contender(f"{library}, for each image", make, target=2)(each_image)
+        slow = library == "SciPy"
+        this.contender(f"{library}, for each image", make, target=2, slow=slow)(each_image)
 
 
 for count, size in ((20_000, (64, 56)), (3_000, (192, 168))):
@@ -111,7 +112,12 @@ for count, size in ((10_000, (28, 28)), (3_000, (64, 56))):
     step_job("Gabor", count, size, partial(step_oracles.gabor, grid=(6, 6)), calls)
 
 
-@job("recognition", "Fashion-MNIST: fit to 60,000 and score 10,000", "accuracy short of 91.5%")
+@job(
+    "recognition",
+    "Fashion-MNIST: fit to 60,000 and score 10,000",
+    "accuracy short of 91.5%",
+    tolerance=0,
+)
 def recognition():
     return lambda accuracy: max(0, 0.915 - accuracy)
 
@@ -129,7 +135,7 @@ def gabor_lda():
     yield partial(fit_and_score, LDA(preprocess="gabor"), inputs.fashion()[0].reshape(-1, 28, 28))
 
 
-@recognition.contender("scikit-learn, RBF SVC(C=10)", target=20)
+@recognition.contender("scikit-learn, RBF SVC(C=10)", target=20, slow=True)
 def svc():
     from sklearn.svm import SVC
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from benchmarks.harness import job
 
 
-@job("start", "Start-up, in a new interpreter", "exit code")
+@job("start", "Start-up, in a new interpreter", "exit code", tolerance=0, dtype="")
 def start():
-    return float
+    return abs
 
 
 @start.contender("`import sklearn.decomposition`", "-c", "import sklearn.decomposition", target=4)
