@@ -149,6 +149,12 @@ def note(what, value, unit="", most=None):
         _here.excesses.append(f"{text}, for a target of at most {most:.3g}")
 
 
+def duration(seconds):
+    if seconds < 0.1:
+        return f"{1000 * seconds:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 1000 else f"{seconds:,.0f} s"
+
+
 def peak_bytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.harness import JOBS, Measurement, measure
+from benchmarks.harness import JOBS, Measurement, duration, measure
 
 SUMMARY_HEAD = (
     "| job | dtype | time | peak | fastest peer | its time | ratio | target | our error |\n"
@@ -61,7 +61,7 @@ class Run:
             self.failures += [f"{job_name}: {x}" for x in _faults(outcome, outcomes[0], allowed)]
             print(_full_row(outcome, outcomes[0]), flush=True)
         if outcomes and outcomes[0].is_ours:
-            self._summarize(_summary_row(job, outcomes))
+            self._summarize(_summary_row(job_name, outcomes))
 
     def _summarize(self, text):
         self.summary.append(text)
@@ -86,7 +86,7 @@ def _full_row(this, first):
     return _row(
         "; ".join([this.label, *found.notes]),
         *_against(this, first),
-        _duration(found.times[0]),
+        duration(found.times[0]),
         f"{len(found.times):,}",
         setup,
         f"{found.peak_bytes / 1e9:.2f} GB",
@@ -94,13 +94,14 @@ def _full_row(this, first):
     )
 
 
-def _summary_row(job, outcomes):
+def _summary_row(job_name, outcomes):
+    job = JOBS[job_name]
     ours, peers = outcomes[0], [each for each in outcomes if not each.is_ours]
     fastest = min(peers, key=lambda each: each.found.seconds, default=None)
     return _row(
-        "; ".join([job.title, *ours.found.notes]),
+        "; ".join([f"`{job_name}`: {job.title}", *ours.found.notes]),
         job.dtype,
-        _duration(ours.found.seconds),
+        duration(ours.found.seconds),
         f"{ours.found.peak_bytes / 1e9:.2f} GB",
         *([fastest.label, *_against(fastest, ours)] if fastest else [""] * 4),
         f"{ours.error:.1g}",
@@ -111,13 +112,7 @@ def _against(this, first):
     """The cells for a time, its ratio and its target."""
     ratio = this.found.seconds / first.found.seconds
     shown = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
-    return _duration(this.found.seconds), shown, f"{this.target:,g}" if this.target else ""
-
-
-def _duration(seconds):
-    if seconds < 0.1:
-        return f"{1000 * seconds:.3g} ms"
-    return f"{seconds:.3g} s" if seconds < 1000 else f"{seconds:,.0f} s"
+    return duration(this.found.seconds), shown, f"{this.target:,g}" if this.target else ""
 
 
 def _row(*cells):
