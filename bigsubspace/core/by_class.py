@@ -1,11 +1,14 @@
 """Sums, stacks and deviations of a block's rows, class by class."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csc_array
 
+from bigsubspace.core.kernels.products import Kernel
 from bigsubspace.core.pixels import as_slice, tiles, unbuffered
+from bigsubspace.core.steps.view import View
 
 # Rows are roughly centred on the mean of one in so many. Their products are then at most that many
 # times too large, and as a rule hardly larger at all.
@@ -60,6 +63,9 @@ def centred(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The class means in float64, and the deviations from them in `precision`."""
     means, deviations = np.zeros((len(counts), rows.shape[1])), np.empty(rows.shape, precision)
+    if rows.dtype != precision:
+        deviations[...] = rows
+        rows = deviations
     # The first mean is rounded at the size of the rows. The second takes out what that left.
     for source in (rows, deviations):
         centres = (class_sums(source, local, len(counts)) / counts[:, None]).astype(precision)
@@ -71,22 +77,35 @@ def centred(
 
 
 def roughly_centred(
-    rows: np.ndarray, local: np.ndarray, counts: np.ndarray
+    pixels: np.ndarray, view: View, local: np.ndarray, counts: np.ndarray, kernel: Kernel | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Deviations from the class means of a sample, in one sweep of rows of a few classes.
+    """Float32 deviations from the class means of a sample, for `prepared` rows of a few classes.
 
     Returns those centres, each class's mean deviation, the deviations, and their sum of squares.
+    `kernel` is the `centring_kernel`, if that is to be used.
     """
-    members = local == np.arange(len(counts))[:, None]
-    samples = (rows[np.flatnonzero(own)[::SAMPLE_STEP]] for own in members)
+    finish = partial(view.finished, dtype=np.float32, copy=False)
+    chosen = (np.flatnonzero(local == own)[::SAMPLE_STEP] for own in range(len(counts)))
     # A float64 mean of equal values is that value, so a constant feature has no deviation at all.
-    centres = np.array([sample.mean(axis=0, dtype=float) for sample in samples], rows.dtype)
-    indicators, deviations = members.astype(rows.dtype), np.empty(rows.shape, rows.dtype)
-    sums, squares = np.zeros(centres.shape), 0.0
-    with unbuffered(), np.errstate(over="ignore", invalid="ignore"):
-        for tile in tiles(len(rows), rows.shape[1], at_least=128):
-            each = centres if len(counts) == 1 else centres[local[tile]]
-            some = np.subtract(rows[tile], each, out=deviations[tile])
-            sums += indicators[:, tile] @ some
-            squares += float(np.vdot(some, some))
+    centres = np.array(
+        [finish(pixels[own]).mean(axis=0, dtype=float) for own in chosen], np.float32
+    )
+    # The kernel finishes rows itself: it standardizes bytes, and casts 16-bit integers.
+    is_known = pixels.dtype.name in (("uint8",) if view.standardizes else ("uint16", "int16"))
+    rows = pixels if kernel and is_known else finish(pixels)
+    deviations, sums, squares = (kernel or _less_centres)(rows, centres, local)
     return centres, sums / counts[:, None], deviations, squares
+
+
+def _less_centres(
+    rows: np.ndarray, centres: np.ndarray, local: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """What the `centring_kernel` gives for float32 rows."""
+    deviations, sums, squares = np.empty(rows.shape, np.float32), np.zeros(centres.shape), 0.0
+    with unbuffered(), np.errstate(over="ignore", invalid="ignore"):
+        for tile in tiles(*rows.shape, at_least=128):
+            each = centres if len(centres) == 1 else centres[local[tile]]
+            some = np.subtract(rows[tile], each, out=deviations[tile])
+            sums += class_sums(some, local[tile], len(centres))
+            squares += float(np.vdot(some, some))
+    return deviations, sums, squares

@@ -141,10 +141,12 @@ class ScatterAccumulator:
             if self._sums.add(rows, codes):
                 return
             self._sums = self._sums.into_scatter()
-        is_ready = rows.dtype == self._precision and not self._view.standardizes
-        if isinstance(self._sums, Scatter) and not is_ready:
-            rows = self._view.finished(rows, self._precision)
-        self._sums.add(rows, codes)
+        if isinstance(self._sums, ByteSums):
+            self._sums.add(rows, codes)
+        elif self._precision == np.float32:
+            self._sums.add_single(rows, codes, self._view)
+        else:
+            self._sums.add(self._view.finished(rows, copy=False), codes)
 
     def finished(self) -> "PixelSums":
         """The sums. Nothing may be added afterwards."""

@@ -71,9 +71,11 @@ def standardized(pixels: np.ndarray, dtype: np.dtype | type = np.float64) -> np.
     result = np.empty(pixels.shape, dtype)
     with unbuffered(), np.errstate(over="ignore", invalid="ignore"):
         variances = _standardize_into(result, pixels)
+    if pixels.dtype.kind != "f":
+        return result
     limits = np.finfo(result.dtype)
     is_sound = (variances > limits.tiny / limits.eps) & (variances < np.inf)
-    if pixels.dtype.kind == "f" and not is_sound.all():
+    if not is_sound.all():
         # Their squares overflowed or vanished. A power of two brings them near 1 without rounding.
         extreme = pixels[~is_sound]
         _, powers = np.frexp(np.abs(extreme).max(axis=1, keepdims=True))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,8 +15,19 @@ from bigsubspace.core.by_class import (
     class_sums,
     roughly_centred,
 )
-from bigsubspace.core.kernels.products import add_cross_product
+from bigsubspace.core.kernels.products import KERNEL_COST, add_cross_product, centring_kernel
 from bigsubspace.core.pixels import SINGLE, as_slice, is_lopsided, reciprocal, tiles
+from bigsubspace.core.steps.view import View
+
+# Once a scatter is of so many values, the job is taken to be worth compiling for.
+COMPILED_VALUES = 2**21
+
+
+def _classes_among(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The classes present, each row's place among them, and the count of each."""
+    sizes = np.bincount(codes)
+    present = np.flatnonzero(sizes)
+    return present, (np.cumsum(sizes > 0) - 1)[codes], sizes[present]
 
 
 @dataclass
@@ -51,10 +63,7 @@ class Means:
 
     def add(self, rows: np.ndarray, codes: np.ndarray) -> None:
         """Take in floating-point rows and their class numbers. Plain `Means` take bytes too."""
-        sizes = np.bincount(codes)
-        present = np.flatnonzero(sizes)
-        local, counts = (np.cumsum(sizes > 0) - 1)[codes], sizes[present]
-        self._add_block(rows, present, local, counts)
+        self._add_block(rows, *_classes_among(codes))
 
     def add_mapped(
         self, rows: np.ndarray, codes: np.ndarray, affine: Callable[[np.ndarray], np.ndarray]
@@ -210,16 +219,20 @@ class Scatter(_Spread):
         rounding = (axes**2 * self.rounding).sum(axis=1)
         return replace(self, means=means, within=axes @ self.within @ axes.T, rounding=rounding)
 
-    def _add_block(
-        self, rows: np.ndarray, present: np.ndarray, local: np.ndarray, counts: np.ndarray
-    ) -> None:
-        if rows.dtype != np.float32 or len(present) > FEW_CLASSES:
-            super()._add_block(rows, present, local, counts)
+    def add_single(self, pixels: np.ndarray, codes: np.ndarray, view: View) -> None:
+        """Take in `prepared` rows, finished in float32: those of a few classes in one sweep."""
+        finish = partial(view.finished, dtype=np.float32, copy=False)
+        present, local, counts = _classes_among(codes)
+        if len(present) > FEW_CLASSES:
+            self._add_block(finish(pixels), present, local, counts)
             return
-        centres, excess, deviations, squares = roughly_centred(rows, local, counts)
+        # The kernel rounds in its own way, so its use follows from these rows alone.
+        is_large = (self.n + len(pixels)) * pixels.shape[1] >= COMPILED_VALUES
+        kernel = centring_kernel(KERNEL_COST) if is_large else None
+        centres, excess, deviations, squares = roughly_centred(pixels, view, local, counts, kernel)
         if is_lopsided(deviations, squares):
             del deviations
-            self._add_centred(rows, present, local, counts, float)
+            self._add_centred(finish(pixels), present, local, counts, float)
             return
         self._add_deviations(deviations, present[local])
         shifts, weights = self._chan_terms(present, counts, centres + excess)

@@ -6,17 +6,25 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsubspace as bs
+from bigsubspace.core import statistics
 from bigsubspace.core.by_class import SAMPLE_STEP, add_integer_sums
 from bigsubspace.core.pixel_sums import ScatterAccumulator
-from bigsubspace.core.steps.view import View
+from bigsubspace.core.steps.view import Standardize, View
 from tests import oracles
 from tests.oracles import blobs, flat
 
 WIDTH = 140
 
 
-def summed(blocks, codes, n_classes):
-    accumulator = ScatterAccumulator(View((), (WIDTH,)), blocks[0].dtype, n_classes)
+@pytest.fixture(params=["numpy", "compiled"])
+def centring(request, monkeypatch):
+    """Sends blocks of any size down one path."""
+    if request.param == "compiled":
+        monkeypatch.setattr(statistics, "COMPILED_VALUES", 0)
+
+
+def summed(blocks, codes, n_classes, steps=()):
+    accumulator = ScatterAccumulator(View(steps, blocks[0].shape[1:]), blocks[0].dtype, n_classes)
     for block, own in zip(blocks, np.split(codes, len(blocks)), strict=True):
         accumulator.add(block, own)
     return accumulator.finished()
@@ -63,10 +71,10 @@ def test_13_bits_of_range_are_summed_exactly_at_any_offset(dtype, ranges, n_clas
     [
         ("u2", [(0, 65_535), (0, 100)]),
         ("u2", [(0, 4095), (0, 8192), (0, 4095)]),
-        ("i2", [(-100, 100), (-32_768, 32_767)]),
+        (">i2", [(-100, 100), (-32_768, 32_767)]),
     ],
 )
-def test_a_wider_range_goes_on_in_single_precision(dtype, ranges, n_classes):
+def test_a_wider_range_goes_on_in_single_precision(centring, dtype, ranges, n_classes):
     blocks, codes = blocks_between(ranges, dtype), np.arange(200 * len(ranges)) % n_classes
     found = summed(blocks, codes, n_classes)
     assert_scatter(found, blocks, codes, 2e-6)
@@ -82,7 +90,7 @@ def test_the_sums_of_extreme_integers_do_not_overflow(dtype):
 
 
 @pytest.mark.parametrize("kind", ["far from zero", "a misleading sample", "a class of one"])
-def test_float32_rows_lose_nothing_by_rough_centring(kind):
+def test_float32_rows_lose_nothing_by_rough_centring(centring, kind):
     rows, codes = np.random.default_rng(0).standard_normal((780, WIDTH)), np.zeros(780, int)
     if kind == "far from zero":
         rows, codes = rows + 30_000, np.arange(780) % 3
@@ -95,6 +103,25 @@ def test_float32_rows_lose_nothing_by_rough_centring(kind):
     found = summed(blocks, codes, 3)
     assert_scatter(found, blocks, codes, 5e-6)
     assert found.rounding[1:].all(), "the products must have been in single precision"
+
+
+@pytest.mark.parametrize("width", [128, 143])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["u1", "i1", "f2", "f4"])
+def test_standardized_rows_in_any_layout(centring, dtype, order, width):
+    rng = np.random.default_rng(0)
+    rows, codes = rng.integers(0, 256, (600, width)).astype(dtype, order), np.arange(600) % 3
+    rows[7], rows[8], rows[9] = 0, 127, 100 + rng.integers(0, 2, width)
+    found = summed(np.split(rows, 2), codes, 3, (Standardize(),))
+    assert_scatter(found, [flat(rows, True)], codes, 2e-6)
+    assert found.rounding.all()
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e25, 3e38])
+def test_float32_rows_of_extreme_size_take_float64(centring, scale):
+    rows = (np.random.default_rng(0).uniform(-1, 1, (300, WIDTH)) * scale).astype("f4")
+    found = summed([rows], codes := np.zeros(300, int), 1)
+    assert_scatter(found, [rows], codes, 1e-13)
 
 
 @pytest.mark.parametrize("solver", ["covariance", "krylov"])

@@ -137,6 +137,7 @@ def _fastest(name: str) -> Kernel | None:
 
 cross_kernel = _Loader("byte_kernel.CrossKernel")
 short_kernel = _Loader("short_kernel.ShortKernel")
+centring_kernel = _Loader("centring_kernel.CentringKernel")
 weighted_kernel = _Loader("byte_kernel.WeightedKernel")
 linear_kernel = _Loader("class_kernel.LinearKernel")
 quadratic_kernel = _Loader("class_kernel.QuadraticKernel")

@@ -178,9 +178,13 @@ class View:
             images = step(images)
         return images.reshape(len(pixels), self.width)
 
-    def finished(self, prepared: np.ndarray, dtype: np.dtype | type = float) -> np.ndarray:
-        """A floating-point copy of `prepared` rows, standardized if this view does that."""
-        return standardized(prepared, dtype) if self.standardizes else prepared.astype(dtype)
+    def finished(
+        self, prepared: np.ndarray, dtype: np.dtype | type = float, *, copy: bool = True
+    ) -> np.ndarray:
+        """`prepared` rows as floats, standardized if this view does that. `copy` is `astype`'s."""
+        if self.standardizes:
+            return standardized(prepared, dtype)
+        return prepared.astype(dtype, copy=copy)
 
     def rows(self, pixels: np.ndarray, dtype: np.dtype | type = float) -> np.ndarray:
         """Flat pixels after every step, as a floating-point copy."""

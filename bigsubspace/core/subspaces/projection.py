@@ -39,13 +39,11 @@ class Projection:
         centre, axes = self.mean.astype(np.float32), self.axes.astype(np.float32)
         offset = (self.axes @ (self.mean - centre) + self.offset).astype(np.float32)
         scores = np.empty((len(prepared), len(axes)), np.float32)
-        is_ready = prepared.dtype == np.float32 and not self.view.standardizes
         with unbuffered():
             for tile in tiles(*prepared.shape, at_least=max(512, 2 * len(axes))):
-                rows = (
-                    prepared[tile] if is_ready else self.view.finished(prepared[tile], np.float32)
-                )
-                rows = np.subtract(rows, centre, out=None if is_ready else rows)
+                rows = self.view.finished(prepared[tile], np.float32, copy=False)
+                is_copy = not np.may_share_memory(rows, prepared)
+                rows = np.subtract(rows, centre, out=rows if is_copy else None)
                 np.matmul(rows, axes.T, out=scores[tile])
         scores -= offset
         return scores

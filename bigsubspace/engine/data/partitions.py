@@ -157,7 +157,9 @@ class Stream:
 
     def _finite(self, pixels: np.ndarray, start: int) -> np.ndarray:
         """Refuses NaN and infinity in `needed` pixels. In the rest, puts the image's mean."""
-        if pixels.dtype.kind != "f" or (is_finite := np.isfinite(pixels)).all():
+        if pixels.dtype.kind != "f" or _has_finite_sums(pixels):
+            return pixels
+        if (is_finite := np.isfinite(pixels)).all():
             return pixels
         is_bad = ~is_finite if self.needed is None else ~is_finite & self.needed
         if self.needed is not None and not is_bad.any():
@@ -178,6 +180,14 @@ class Stream:
             f"The image in row {start + row} contains {found}. Every pixel must be finite: "
             f"{remedy}."
         )
+
+
+def _has_finite_sums(pixels: np.ndarray) -> bool:
+    """The quickest proof that floats are finite, where BLAS takes them. False proves nothing."""
+    if pixels.dtype.char not in "fd":
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(np.isfinite(pixels @ np.ones(pixels.shape[1], pixels.dtype)).all())
 
 
 def _evened(pieces: Iterable[np.ndarray], rows: int) -> Iterator[np.ndarray]:
