@@ -21,6 +21,7 @@ from bigsubspace.core.kernels.products import (
 from bigsubspace.core.linalg.krylov_product import Multiplier, ProductAccumulator
 from bigsubspace.core.pixel_sums import ByteSums
 from bigsubspace.core.statistics import Scatter
+from bigsubspace.core.steps.view import UNCHANGED
 
 
 def rate(multiply_adds, call):
@@ -42,6 +43,7 @@ def main():
     rows, codes = (values[:4096] for values in inputs.fashion())
     floats, wide = rows.astype("f4"), inputs.varied(512, (128, 128))[0].reshape(512, -1)
     exact, inexact = ByteSums.empty(10, 784), Scatter.empty(10, 784)
+    single = partial(inexact.add_single, view=UNCHANGED)
     model = SubspaceClassifier(PCA(50), GaussianML()).fit(*inputs.fashion())
     screen = model._screen
     project, rule = screen.projection, screen.rule
@@ -53,7 +55,7 @@ def main():
     scores, half, step = project(rows), 4096 * 784**2 / 2, 2 * len(axes) * wide.size
     kernels = [
         ("scatter of 4,096 x 784 uint8, 10 classes", "8-bit", half, lambda: exact.add(rows, codes)),
-        ("the same of float32", "float32", half, lambda: inexact.add(floats, codes)),
+        ("the same of float32", "float32", half, lambda: single(floats, codes)),
         ("Krylov step, 512 x 16,384 by 79", "16-bit", step, lambda: rounded(wide)),
         ("the same in floats", "float32", step, lambda: krylov(wide)),
         ("projection to 50", "float64", 50 * rows.size, lambda: project(rows)),

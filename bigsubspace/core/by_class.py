@@ -103,7 +103,7 @@ def _less_centres(
     """What the `centring_kernel` gives for float32 rows."""
     deviations, sums, squares = np.empty(rows.shape, np.float32), np.zeros(centres.shape), 0.0
     with unbuffered(), np.errstate(over="ignore", invalid="ignore"):
-        for tile in tiles(*rows.shape, at_least=128):
+        for tile in tiles(len(rows), rows.shape[1], at_least=128):
             each = centres if len(centres) == 1 else centres[local[tile]]
             some = np.subtract(rows[tile], each, out=deviations[tile])
             sums += class_sums(some, local[tile], len(centres))

@@ -142,7 +142,7 @@ def check_count(name: str, value: Any) -> int:
     return int(value)
 
 
-def check_score_dtype(value: DTypeLike) -> np.dtype:
+def check_score_dtype(value: DTypeLike | None) -> np.dtype:
     """Float64 or float32, in any of NumPy's spellings."""
     with suppress(TypeError):
         if (dtype := np.dtype(value)) in (np.float64, np.float32):

@@ -113,8 +113,9 @@ class SubspaceClassifier(Searches, Estimator):
     def transform(self, X: Any) -> Any:
         """The scores of each image, of shape (n, k). Lazy if `X` is."""
         self._check_fitted()
-        is_own_choice = self.score_dtype is not None
-        return self.subspace_._scores(X, (self if is_own_choice else self.subspace_).score_dtype)
+        if self.score_dtype is None:
+            return self.subspace_.transform(X)
+        return self.subspace_._scores(X, self.score_dtype)
 
     def fit_transform(self, X: Any, y: Any) -> Any:
         """`fit`, then `transform`."""

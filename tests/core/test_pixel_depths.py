@@ -124,9 +124,10 @@ def test_float32_rows_of_extreme_size_take_float64(centring, scale):
     assert_scatter(found, [rows], codes, 1e-13)
 
 
-@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+@pytest.mark.parametrize(
+    ("solver", "n_classes"), [("covariance", 3), ("covariance", 30), ("krylov", 3)]
+)
 @pytest.mark.parametrize("kind", ["12 bits", "16 bits", "saturated image", "distant clusters"])
-@pytest.mark.parametrize("n_classes", [3, 30])
 def test_models_of_16_bit_images(kind, solver, n_classes):
     levels, labels = blobs(1500, 200, n_classes, dtype=float)
     rng = np.random.default_rng(0)

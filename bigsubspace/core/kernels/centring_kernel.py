@@ -26,7 +26,10 @@ class CentringKernel:
     @classmethod
     def fastest(cls) -> Self | None:
         """The kernel, if this processor has vectors wide enough to repay it."""
-        return cls() if has_feature("avx2") and _compiled("float32") else None
+        if not has_feature("avx2"):
+            return None
+        _compiled("float32")  # So that a system which forbids compiling says so now.
+        return cls()
 
     def __call__(
         self, pixels: np.ndarray, centres: np.ndarray, codes: np.ndarray

@@ -40,7 +40,7 @@ class Projection:
         offset = (self.axes @ (self.mean - centre) + self.offset).astype(np.float32)
         scores = np.empty((len(prepared), len(axes)), np.float32)
         with unbuffered():
-            for tile in tiles(*prepared.shape, at_least=max(512, 2 * len(axes))):
+            for tile in tiles(len(prepared), len(centre), at_least=max(512, 2 * len(axes))):
                 rows = self.view.finished(prepared[tile], np.float32, copy=False)
                 is_copy = not np.may_share_memory(rows, prepared)
                 rows = np.subtract(rows, centre, out=rows if is_copy else None)
