@@ -1,10 +1,11 @@
 """Telling from their values that images are on another scale than a model's training images.
 
 The usual scales lie far apart: -1 to 1, 0 to 1, 0 to 255 and 0 to 65535. An image is refused only
-if no darkness or brightness explains it, and a block only if nearly all of a sample of it is.
+if no darkness or brightness explains it and it is unlike the training images that were sampled, and
+a block only if nearly all of a sample of it is.
 """
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -23,7 +24,10 @@ BRIGHTER = 30
 BATCH = 16
 # Rows of fewer floats than this are measurements, which have no black or white.
 FEWEST_PIXELS = 16
+# A kind of image that is rarer than this in training does not explain a whole batch of its kind.
+RARE = 0.05
 _MOST_TYPICAL_ROWS = 256
+_SAMPLED_ROWS, _SAMPLED_VALUES = 128, 2**20
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,20 @@ class Brightness:
         return max(self.top, -self.low)
 
 
+def sampled_brightness(images: np.ndarray) -> np.ndarray:
+    """The least, mean and greatest finite value of each of a few images, of shape (m, 3)."""
+    count = min(len(images), _SAMPLED_ROWS, max(1, _SAMPLED_VALUES // images[0].size))
+    # Not evenly spaced, since classes often take turns.
+    rows = images[np.random.default_rng(0).choice(len(images), count, replace=False)]
+    rows = rows.reshape(count, -1).astype(float)
+    is_finite = np.isfinite(rows)
+    low, top = (
+        rows.min(1, where=is_finite, initial=np.inf),
+        rows.max(1, where=is_finite, initial=-np.inf),
+    )
+    return np.column_stack([low, rows.mean(1, where=is_finite), top])
+
+
 @dataclass(frozen=True)
 class ScaleCheck:
     """Called on a block of flat images; raises InputError if they are on another scale.
@@ -61,11 +79,15 @@ class ScaleCheck:
         Of the training images, or of means of them.
     is_batch : bool
         Whether the new images number `BATCH` or more, in all blocks together.
+    sampled : ndarray of shape (m, 3), optional
+        The `sampled_brightness` of the training images. It shows what their mean hides: that some
+        of them are very dark, say, or fall below zero.
     """
 
     trained: np.dtype
     typical: Brightness
     is_batch: bool
+    sampled: np.ndarray | None = None
 
     def __call__(self, pixels: np.ndarray) -> None:
         if pixels.shape[1] < FEWEST_PIXELS and self.trained.kind == pixels.dtype.kind == "f":
@@ -76,7 +98,7 @@ class ScaleCheck:
             seen = Brightness.of(image)
             if seen.extent <= BLANK:
                 continue
-            if remedy := self._remedy(image, seen):
+            if (remedy := self._remedy(image, seen)) and not self._is_familiar(seen):
                 remedies.append(remedy)
             elif 4 * (fitting := fitting + 1) > len(sample):
                 return
@@ -88,9 +110,19 @@ class ScaleCheck:
                 f"another scale. Scale them as those were: {remedies[0]}."
             )
 
+    def _is_familiar(self, seen: Brightness) -> bool:
+        """Whether training images had much the same least, mean and greatest value."""
+        if self.sampled is None:
+            return False
+        extents = np.maximum(abs(self.sampled).max(axis=1), seen.extent)
+        share = np.mean(abs(self.sampled - astuple(seen)).max(axis=1) <= extents / 3)
+        return bool(share > (RARE if self.is_batch else 0))
+
     def _remedy(self, image: np.ndarray, seen: Brightness) -> str | None:
         """What to do about an image, if it cannot be on the training scale."""
         typical = self.typical
+        if not typical.extent:  # Blank training images, as a first batch may be, fit any scale.
+            return None
         if self.trained.kind in "bf" and typical.extent <= (SMALL if typical.low < 0 else UNIT):
             return self._against_fractions(image, seen)
         is_whole = self.trained.kind in "iu"
@@ -132,9 +164,11 @@ class ScaleCheck:
             if (is_telling or is_full_range) and is_image:
                 return f"undo their centring, as (X + 1) * {white / 2} does for -1 to 1"
         elif seen.top <= UNIT:
-            # Whole numbers are dark grey levels, unless image after image is black and white.
-            is_binary = typical.top > BRIGHTER and (image.dtype.kind == "b" or self.is_batch)
-            if image.dtype.kind in "bf" and (is_binary or not _is_whole(image)):
+            if _is_whole(image):  # Dark grey levels, unless image after image is black and white.
+                is_telling = typical.top > BRIGHTER and (image.dtype.kind == "b" or self.is_batch)
+            else:  # Among floats, a few may be merely dark, unless they show signs of a division.
+                is_telling = self.is_batch or self.trained.kind in "iu" or _was_divided(image)
+            if image.dtype.kind in "bf" and is_telling:
                 return (
                     f"if white is 1 in them, multiply by {white}. If they are truly so dark, "
                     "round them to an integer type"
@@ -145,6 +179,14 @@ class ScaleCheck:
         elif typical.mean > 510 and (image.dtype == np.uint8 or looks_8_bit):
             return "if they have 8 bits and the training images had 16, multiply by 257"
         return None
+
+
+def _was_divided(image: np.ndarray) -> bool:
+    """Whether this is an image over its own brightest pixel, or a bright one of bytes over 255."""
+    levels = np.nan_to_num(image) * 255.0
+    return levels.max() == 255 or (
+        levels.max() > 8 and np.allclose(levels, levels.round(), 0, 1e-3)
+    )
 
 
 def _is_whole(image: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bigsubspace.core.scales import Brightness
+from bigsubspace.core.scales import Brightness, sampled_brightness
 from bigsubspace.core.steps.view import UNCHANGED, View
 from bigsubspace.engine.data.provenance import fitting_recipe
 from bigsubspace.engine.data.sources import Source
@@ -36,6 +36,9 @@ class Estimator(BaseEstimator):
         rows of a store, unchanged.
     axes_ : tuple of str or None
         The names of their dimensions, if they had any.
+    brightness_ : ndarray of shape (m, 3) or None
+        The least, mean and greatest value of each of a few of them, by which the scale of new
+        images is judged. None unless they were in memory, since it is not worth a further read.
     """
 
     n_features_in_: int
@@ -73,6 +76,7 @@ class Estimator(BaseEstimator):
         self.n_features_in_, self.image_shape_ = source.width, source.row_shape
         self.pixel_type_ = source.dtype.name
         self.recipe_, self.axes_ = source.recipe, named_axes(X)
+        self.brightness_ = sampled_brightness(source.arrays[0]) if source.in_memory else None
 
     def _matching_images(self, X: Any) -> Table:
         """New images, which must be like the training ones."""
@@ -92,7 +96,10 @@ class Estimator(BaseEstimator):
             validate_data(self, X, reset=False, skip_check_array=True)
         dtype = np.dtype(self.pixel_type_)
         recipe = fitting_recipe(self.recipe_, self.image_shape_, dtype)
-        guard = TrainingImages(dtype, recipe, self._brightness).check(source)
+        typical, sampled = self._brightness, getattr(self, "brightness_", None)  # Not in 0.1.0.
+        if sampled is not None and self._view.is_costly and not self._view.is_blind_to_scale:
+            typical = Brightness(*np.median(sampled, axis=0))  # Its means are not of pixels.
+        guard = TrainingImages(dtype, recipe, typical, sampled).check(source)
         return replace(Table.of(source), guard=guard).seen_through([self._view])
 
     def _map(

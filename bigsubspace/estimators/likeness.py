@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bigsubspace.core.scales import BATCH, WHITE, Brightness, ScaleCheck
+from bigsubspace.core.scales import BATCH, WHITE, Brightness, ScaleCheck, sampled_brightness
 from bigsubspace.engine.data.intake import is_labelled, standard_order
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.survey import fetch_rows
@@ -31,11 +31,14 @@ class TrainingImages:
         How `ingest` prepared them, if they were rows of a store.
     typical : Brightness or None
         None if the model is blind to scale.
+    sampled : ndarray of shape (m, 3) or None
+        Their `sampled_brightness`, if they were in memory.
     """
 
     dtype: np.dtype
     recipe: Steps | None
     typical: Brightness | None
+    sampled: np.ndarray | None = None
 
     def check(self, new: Source) -> ScaleCheck | None:
         """Refuse another depth or recipe. Returns the check for each block, if one is needed."""
@@ -49,7 +52,7 @@ class TrainingImages:
             _check_recipes(self.recipe, new.recipe)
         if self.typical is None or not needs_scale_check(self.dtype, new.dtype):
             return None
-        return ScaleCheck(self.dtype, self.typical, len(new) >= BATCH)
+        return ScaleCheck(self.dtype, self.typical, len(new) >= BATCH, self.sampled)
 
 
 def needs_scale_check(trained: np.dtype, new: np.dtype) -> bool:
@@ -61,8 +64,9 @@ def check_test_scale(both: Source) -> None:
     """Refuse test images on another scale than the training images, by a sample of each."""
     training, test = map(Source, both.arrays)
     if needs_scale_check(training.dtype, test.dtype):
-        typical = Brightness.of(_sample(training).mean(axis=0, dtype=float))
-        ScaleCheck(training.dtype, typical, len(test) >= BATCH)(_sample(test))
+        rows = _sample(training)
+        typical, sampled = Brightness.of(rows.mean(axis=0, dtype=float)), sampled_brightness(rows)
+        ScaleCheck(training.dtype, typical, len(test) >= BATCH, sampled)(_sample(test))
 
 
 def _sample(images: Source) -> np.ndarray:

@@ -138,7 +138,7 @@ def comparing(
     setup, chosen, trainer = planned_comparison(X, y, reports=reports, **options)
     job, arrays = setup.job, setup.job.table.images.arrays
     test, predictions = options.get("test"), options.get("predictions")
-    if test is not None and not all(view.standardizes for view in job.views):
+    if test is not None and not all(view.is_blind_to_scale for view in job.views):
         check_test_scale(job.table.images)
     if job.leave_one_out and chosen.seconds > LONG_SECONDS:
         warnings.warn(chosen.notes[-1], stacklevel=2)

@@ -263,3 +263,51 @@ def test_score_refuses_labels_that_cannot_match(levels):
     model = bs.NearestCentroid().fit(levels[0], levels[1] * 1.0)
     with pytest.raises(InputError, match=r"such as 0\.0.*such as 'digit 0'"):
         model.score(levels[0], pd.Series([f"digit {label}" for label in levels[1]]))
+
+
+@pytest.mark.parametrize("kind", ["exposures", "background taken off", "features", "temperatures"])
+def test_any_choice_of_the_training_rows_is_scored(levels, kind, tmp_path):
+    rng, pixels = np.random.default_rng(0), levels[0].reshape(120, -1)
+    noise, each = rng.normal(size=pixels.shape), rng.random((120, 1))
+    rows = {
+        "exposures": pixels / 10 ** (3 * each),
+        "background taken off": 3 * noise + pixels * (each < 0.3),
+        "features": 0.4 * noise + 1.5 * each - 0.3,
+        "temperatures": noise + 30 * each - 5,
+    }[kind]
+    bs.PCA(3).fit(rows).save(tmp_path / "model")
+    pca, order = bs.load(tmp_path / "model"), rows.mean(axis=1).argsort()
+    for chosen in (order[:1], order[:20], order[-1:], order[-20:]):
+        assert_allclose(pca.transform(rows[chosen]), pca.transform(rows)[chosen], atol=1e-9)
+
+
+def test_one_dark_training_image_does_not_excuse_a_batch_of_fractions(levels):
+    images = np.concatenate([levels[0][:1] / 255, levels[0]])
+    with pytest.raises(InputError, match="another scale"):
+        bs.PCA(3).fit(images).transform(images / 255)
+
+
+def test_a_lone_float_image_may_be_darker_than_one_grey_level(levels):
+    images = levels[0].astype("float32")
+    pca, dark = bs.PCA(3).fit(da.from_array(images)), images[:1] * 0.003
+    assert_allclose(pca.transform(dark), (dark.reshape(1, -1) - pca.mean_) @ pca.components_.T)
+
+
+def test_a_blank_first_batch_sets_no_scale(levels):
+    images = np.concatenate([np.zeros((1, 8, 8)), levels[0]])
+    pca = bs.PCA(3).partial_fit(images[:1]).partial_fit(images[1:])
+    assert_allclose(pca.mean_, images.mean(axis=0).ravel())
+
+
+def test_the_scale_counts_before_a_function_but_not_before_gabor(levels):
+    images, labels = levels
+    model = bs.LDA(preprocess=np.sqrt).fit(images * 1.0, labels)
+    assert model.score(images, labels) > 0.9
+    with pytest.raises(InputError, match="another scale"):
+        model.score(images / 255, labels)
+    gabor = bs.Gabor(filters=4, cells=4)
+    expected, found = (
+        bs.compare(images, labels, test=(each, labels), preprocess=gabor, **QUICK).correct.item()
+        for each in (images, images / 256)
+    )
+    assert found == expected

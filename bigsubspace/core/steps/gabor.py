@@ -34,6 +34,7 @@ class GaborStep(SpatialStep):
     """
 
     name = "Gabor"
+    is_blind_to_scale = True
     filters: int = 64
     cells: int = 36
     pixels: int = 4096

@@ -21,6 +21,7 @@ class LightingStep(SpatialStep):
     """
 
     name = "Lighting"
+    is_blind_to_scale = True
     gamma: float = 0.2
     sigmas: tuple[float, float] | None = None
 

@@ -15,6 +15,9 @@ class Step:
     Steps are compared, hashed and sent to the workers, so each is a frozen dataclass.
     """
 
+    # Whether an image times any positive number gives the same output.
+    is_blind_to_scale = False
+
     @property
     def weights(self) -> np.ndarray | None:
         """For a step that only multiplies each pixel by a weight, those weights, of shape (p,)."""
@@ -40,6 +43,8 @@ class Step:
 @dataclass(frozen=True)
 class Standardize(Step):
     """Brings each image to zero mean and unit variance. It is always a view's last step."""
+
+    is_blind_to_scale = True
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         return standardized(images.reshape(len(images), -1)).reshape(images.shape)
@@ -82,6 +87,11 @@ class View:
     def standardizes(self) -> bool:
         """Whether the last step is `Standardize`."""
         return self.steps[-1:] == (Standardize(),)
+
+    @property
+    def is_blind_to_scale(self) -> bool:
+        """Whether the scale of the pixels is lost before any user's function can see it."""
+        return next((step.is_blind_to_scale for step in self.steps if step.weights is None), False)
 
     @property
     def preparation(self) -> tuple[Step, ...]:
