@@ -81,7 +81,7 @@ class ForeignArray(StoredArray):
             np.dtype(object) if array.dtype.kind in "OTU" else array.dtype.newbyteorder("=")
         )
         if self._packing:
-            self.dtype = self._packing.unpack(np.ones(1, self.dtype), self.location).dtype
+            self.dtype = self._packing.unpacked_dtype(self.dtype, self.location)
         self._extent = array.shards or array.chunks
         # Shards inside shards, or behind another codec, have an index that the store cannot see.
         shardings = str(array.metadata.to_dict().get("codecs")).count("sharding_indexed")

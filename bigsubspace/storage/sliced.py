@@ -10,6 +10,7 @@ import numpy as np
 
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.arrays import StoredArray
+from bigsubspace.storage.packed_values import Packing
 
 if TYPE_CHECKING:
     import h5py
@@ -96,6 +97,9 @@ class Hdf5Array(SlicedArray):
         super().__init__(name, dataset)
         file = dataset.file
         self._path, self._member = os.path.abspath(file.filename), dataset.name
+        self._packing = Packing.of_hdf5(dataset)
+        if self._packing:
+            self.dtype = self._packing.unpacked_dtype(self.dtype, self._member)
         self._is_on_disk = file.driver not in ("core", "fileobj")
         if file.mode != "r":
             file.flush()
@@ -113,8 +117,12 @@ class Hdf5Array(SlicedArray):
         return vars(self) | {"_array": None} if self._is_on_disk else vars(self)
 
     def _slice(self, box: tuple[slice, ...]) -> object:
+        values = self._stored(box)
+        return self._packing.unpack(values, self._member) if self._packing else values
+
+    def _stored(self, box: tuple[slice, ...]) -> np.ndarray:
         if self._array:
-            return self._array[box]
+            return np.asarray(self._array[box])
         # Sent to a worker, or closed since a lazy result was asked for.
         import h5py
         import hdf5plugin  # noqa: F401  Registers the usual compression filters.

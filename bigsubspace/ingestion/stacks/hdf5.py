@@ -14,6 +14,7 @@ from bigsubspace.ingestion.axes import Axis
 from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.stacks.contents import Contents, SourceArray
+from bigsubspace.storage.packed_values import Packing
 from bigsubspace.storage.sliced import has_unwritten_chunks
 
 _MOST_LINKS = 16
@@ -32,6 +33,7 @@ class Hdf5Dataset(SourceArray):
     axes: tuple[Axis, ...] = ()
     chunks: tuple[int, ...] = ()
     fault: str | None = None
+    packing: Packing | None = None
 
     def version(self) -> str:
         return self.stream.version()
@@ -39,7 +41,8 @@ class Hdf5Dataset(SourceArray):
     def select(self, box: tuple[slice, ...]) -> np.ndarray:
         with opened(self.stream) as file:
             values = np.atleast_1d(file[self.path][box])
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        return self.packing.unpack(values, self.path) if self.packing else values
 
 
 @contextmanager
@@ -85,14 +88,16 @@ def datasets(stream: SourceFile, file: h5py.File, wanted: str | None) -> dict[st
 
 def array_of(stream: SourceFile, dataset: h5py.Dataset, choice: ImageChoice) -> Hdf5Dataset:
     """A handle that workers can read the dataset by."""
+    dtype, packing = dataset.dtype.newbyteorder("="), Packing.of_hdf5(dataset)
     return Hdf5Dataset(
         stream,
         dataset.name,
         dataset.shape or (1,),
-        dataset.dtype.newbyteorder("="),
+        packing.unpacked_dtype(dtype, dataset.name) if packing else dtype,
         axes=_axes(dataset),
         chunks=dataset.chunks or (),
         fault=_fault(stream, dataset, choice.sparse),
+        packing=packing,
     )
 
 
