@@ -135,12 +135,13 @@ class Layout:
         """The bytes of a shard that holds these rows."""
         starts = range(0, len(block), self.chunk_rows)
         chunks = [self._encode_chunk(block[start : start + self.chunk_rows]) for start in starts]
-        lengths = np.array([len(chunk) for chunk in chunks])
+        lengths = np.array([len(chunk) + _CRC for chunk in chunks])
         index = np.full((self.shard_rows // self.chunk_rows, 2), NO_CHUNK, "<u8")
         index[: len(chunks), 0] = self.head_size + lengths.cumsum() - lengths
         index[: len(chunks), 1] = lengths
         seal = _with_crc(stamp + len(block).to_bytes(8, "little"))
-        return b"".join([_with_crc(index.tobytes()), seal, *chunks])
+        pieces = (piece for chunk in chunks for piece in (chunk, _crc(chunk)))
+        return b"".join([_with_crc(index.tobytes()), seal, *pieces])
 
     def _encode_chunk(self, block: np.ndarray) -> bytes:
         text = self.dtype.kind == "O"
@@ -150,7 +151,7 @@ class Layout:
             block = np.concatenate([block, np.full_like(padding, "") if text else padding])
         # The text codec wants a writable array, though it writes nothing.
         raw = VLenUTF8().encode(block.flatten()) if text else block.reshape(-1).view(np.uint8)
-        return _with_crc(Blosc("lz4", 5, Blosc.SHUFFLE, typesize=self._typesize).encode(raw))
+        return Blosc("lz4", 5, Blosc.SHUFFLE, typesize=self._typesize).encode(raw)
 
     def decode_head(self, head: bytes | None, stamp: bytes, shard: int) -> list[list[int]]:
         """The offset and length of each chunk."""
@@ -190,8 +191,12 @@ def _power_of_two(at_most: int) -> int:
     return 1 << max(0, int(at_most).bit_length() - 1)
 
 
+def _crc(content: bytes) -> bytes:
+    return google_crc32c.value(content).to_bytes(_CRC, "little")
+
+
 def _with_crc(content: bytes) -> bytes:
-    return content + google_crc32c.value(content).to_bytes(_CRC, "little")
+    return content + _crc(content)
 
 
 def _checked(piece: memoryview, length: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import logging
 import math
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
@@ -19,7 +19,7 @@ from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from bigsubspace.ingestion.axes import Axis, AxisChoice, ImageAxes, joined_positions
 from bigsubspace.ingestion.decoders.decoded import BadImageError, Frames, Picture, check_size
-from bigsubspace.ingestion.decoders.tiff_pages import picture_of, samples_of
+from bigsubspace.ingestion.decoders.tiff_pages import is_plain_grey, picture_of, samples_of
 
 # The kinds of file whose series have named axes, or frames without a page.
 _SERIES_KINDS = ("shaped", "ome", "imagej", "stk", "lsm", "fluoview", "sis", "scanimage")
@@ -45,6 +45,11 @@ class TiffPlace(NamedTuple):
 
     planes: tuple[int, ...]
     cut: tuple[ImageAxes, int] | None = None
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether the frame is one page, whose pixels are stored as they are."""
+        return self.cut is None and len(self.planes) == 2 and self.planes[1] > 0
 
 
 class TiffIndex(NamedTuple):
@@ -105,6 +110,23 @@ class TiffReader:
             return pictures[0]
         channels = np.dstack([picture.colors for picture in pictures])
         return Picture(channels, stated_white=pictures[0].stated_white, is_color=False)
+
+    def block(
+        self, places: Sequence[TiffPlace], is_wanted: Callable[[tuple[int, ...], np.dtype], bool]
+    ) -> np.ndarray | None:
+        """Raw frames as one array, if they are plain grey and their shape and type `is_wanted`."""
+        tags, *others = {place.planes[0] for place in places}
+        page, file = self._page(tags), self.tiff.filehandle
+        if others or page.dtype is None or not is_plain_grey(page):
+            return None
+        if not is_wanted(page.shape, page.dtype):
+            return None
+        frames = np.empty((len(places), *page.shape), page.dtype.newbyteorder(self.tiff.byteorder))
+        for frame, place in zip(frames, places, strict=True):
+            file.seek(place.planes[1])
+            if file.readinto(frame.view(np.uint8).reshape(-1).data) < frame.nbytes:
+                return None
+        return frames.astype(page.dtype, copy=False)
 
     def _planes(self, place: TiffPlace) -> Iterator[tuple[TiffPage, np.ndarray]]:
         for tags, pixels in zip(place.planes[::2], place.planes[1::2], strict=True):

@@ -64,6 +64,13 @@ def picture_of(page: TiffPage, stored: np.ndarray) -> Picture:
     return picture
 
 
+def is_plain_grey(page: TiffPage) -> bool:
+    """Whether `picture_of` gives one plane of the stored values, just as they are."""
+    is_whole = page.dtype is not None and page.bitspersample == 8 * page.dtype.itemsize
+    is_grey = _photometric(page) == PHOTOMETRIC.MINISBLACK and page.ndim == 2
+    return is_whole and is_grey and page.tags.valueof(_ORIENTATION_TAG) in (None, 1)
+
+
 def _photometric(page: TiffPage) -> int:
     """What the values mean. A microscopist's table of colours only shows them, so it is ignored."""
     tiff = page.parent

@@ -27,6 +27,7 @@ from bigsubspace.ingestion.decoders.tiff_frames import TiffPlace, TiffReader
 from bigsubspace.ingestion.files.containers import Archive, Container, FileEntry, Opener, Tar
 from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.preparation.image_rows import ImageRows
+from bigsubspace.ingestion.preparation.recipes import Recipe
 
 # A file so named is meant as an image: if it cannot be read it is reported, not passed over.
 _IMAGE_NAME = re.compile(
@@ -79,6 +80,16 @@ class FileRows(ImageRows):
     def reading_from(self, copies: Mapping[SourceFile, SourceFile]) -> Self:
         (copy,) = copies.values()
         return replace(self, container=Tar(copy))
+
+    def as_block(self, recipe: Recipe) -> np.ndarray | None:
+        places = [frame for frame in self.frames if isinstance(frame, TiffPlace) and frame.is_raw]
+        if len(places) < len(self) or len(entries := self.entries()) != 1:
+            return None
+        try:
+            with self.container.opener() as open_entry, open_entry(entries[0]) as file:
+                return decoded(lambda: TiffReader(file).block(places, recipe.leaves_alone))
+        except BadImageError:  # Decoding frame by frame says which are bad.
+            return None
 
     def pictures(self) -> Iterator[tuple[int, Picture | BadImageError]]:
         entries = list(map(FileEntry, *self.fields))
