@@ -14,7 +14,21 @@ from bigsubspace.cli.options import (
     emit,
     force_option,
     json_option,
+    together,
     use_processes_if,
+)
+
+array_options = together(
+    click.option(
+        "--array", metavar="PATH", help="The images within a Zarr group or a file of arrays."
+    ),
+    click.option(
+        "--sample-axis",
+        metavar="AXIS",
+        multiple=True,
+        help="The name or number of an array's axis along which its images lie.",
+    ),
+    click.option("--sparse", is_flag=True, help="Take the absent chunks of an array for blank."),
 )
 
 
@@ -59,14 +73,7 @@ from bigsubspace.cli.options import (
     type=click.Choice(["single", "first", "all"]),
     help="Refuse a multi-page file, take its first frame, or take each.  [default: single]",
 )
-@click.option("--array", metavar="PATH", help="The images within a Zarr group or a file of arrays.")
-@click.option(
-    "--sample-axis",
-    metavar="AXIS",
-    multiple=True,
-    help="The name or number of an array's axis along which its images lie.",
-)
-@click.option("--sparse", is_flag=True, help="Take the absent chunks of an array for blank.")
+@array_options
 @click.option("--skip-bad", is_flag=True, help="Leave out damaged images, and list them.")
 @click.option("--append", is_flag=True, help="Add to STORE, by its own recipe.")
 @cluster_options

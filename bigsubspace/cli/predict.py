@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bigsubspace.cli.answer_columns import Wanted
+from bigsubspace.cli.ingest import array_options
 from bigsubspace.cli.models import column, open_images
 from bigsubspace.cli.options import (
     MANY_FILES,
@@ -22,11 +23,14 @@ from bigsubspace.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
+    from bigsubspace.ingestion.choice import ImageChoice
+
 _shared = together(
     click.argument("model"),
     click.argument("source", metavar="STORE|FOLDER|IMAGE"),
     click.argument("out", metavar="OUT.csv|OUT.zarr"),
     click.option("--skip-bad", is_flag=True, help="Leave out damaged image files, and list them."),
+    array_options,
     where_option,
     cluster_options,
     dry_run_option,
@@ -106,8 +110,10 @@ def _apply(
     as_json: bool,
     force: bool,
     score_dtype: str | None = None,
+    **choice: Any,
 ) -> None:
     import bigsubspace as bs
+    from bigsubspace.ingestion.choice import ImageChoice
     from bigsubspace.ingestion.exports import export, export_kind
     from bigsubspace.storage.locations import Location
 
@@ -118,7 +124,7 @@ def _apply(
     if score_dtype:
         model.set_params(score_dtype=score_dtype)
     kind = export_kind(out, f"{method} output", force or dry_run)
-    dataset = _images_for(model, source, where, skip_bad and not dry_run)
+    dataset = _images_for(model, source, ImageChoice(**choice), where, skip_bad and not dry_run)
     is_store = "format_version" in dataset.attrs
     if label and not is_store:
         raise InputError("Image files have no columns. To use --label, ingest them first.")
@@ -148,7 +154,9 @@ def _apply(
     emit(document, "\n".join(lines), as_json)
 
 
-def _images_for(model: Any, source: str, where: Where, skip_bad: bool) -> "xr.Dataset":
+def _images_for(
+    model: Any, source: str, choice: "ImageChoice", where: Where, skip_bad: bool
+) -> "xr.Dataset":
     from bigsubspace.engine.data.intake import vouch_for
     from bigsubspace.ingestion import read_images
     from bigsubspace.storage.locations import Location
@@ -156,10 +164,13 @@ def _images_for(model: Any, source: str, where: Where, skip_bad: bool) -> "xr.Da
 
     location = Location.of(source)
     if location.is_folder() and read_mark(location):
+        choice.refuse(source, "array", "sample_axis", "sparse")
         return open_images(source, where)
     if where:
         raise InputError("Image files have no columns. To use --where, ingest them first.")
-    dataset = read_images(source, model.recipe_, model.image_shape_, model.pixel_type_, skip_bad)
+    dataset = read_images(
+        source, model.recipe_, model.image_shape_, model.pixel_type_, skip_bad, choice
+    )
     vouch_for(dataset.images.data, dataset.attrs["identity"])
     use_processes_if(len(dataset.images) >= MANY_FILES)
     return dataset

@@ -1,6 +1,7 @@
 """New images for a model, prepared as its training images were, with no store between."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, Task
 
+from bigsubspace.engine.data.intake import GROUP_BYTES
 from bigsubspace.engine.data.provenance import fitting_recipe
 from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.engine.runtime.tasks import map_tasks
@@ -35,6 +37,7 @@ def read_images(
     shape: tuple[int, ...],
     dtype: Any,
     skip_bad: bool = False,
+    choice: ImageChoice | None = None,
 ) -> "xr.Dataset":
     """The images of anything that `ingest` takes, decoded when they are computed.
 
@@ -48,6 +51,8 @@ def read_images(
         A dtype of None accepts that of the first image.
     skip_bad
         Decode everything once now, to leave out what is damaged.
+    choice
+        Which array of the source, and which axes of it. The recipe decides the frames.
 
     Returns
     -------
@@ -61,7 +66,8 @@ def read_images(
     recipe = recipe if dtype is None else fitting_recipe(recipe, shape, np.dtype(dtype))
     steps = Recipe.from_json(recipe) if recipe else Recipe(color="keep")
     location = Location.of(source)
-    found = open_source(location, ImageChoice(frames=steps.frames), siblings=False)
+    choice = replace(choice or ImageChoice(), frames=steps.frames)
+    found = open_source(location, choice, siblings=False)
     rows, shape = found.rows, tuple(shape)
     if recipe is None and not isinstance(rows, StackRows):
         raise InputError(
@@ -70,11 +76,10 @@ def read_images(
             "way, and give it that store."
         )
     preparation = _preparation(rows, steps, shape, dtype, skip_bad)
-    identity = fingerprint(location.url, rows.version(), preparation)
+    identity = fingerprint(location.url, rows.version(), preparation, choice)
     form, dtype = preparation.recipe.shape or (), np.dtype(preparation.recipe.dtype)
 
-    fitting = max(1, _BLOCK_BYTES // (math.prod(form) * dtype.itemsize))
-    step = min(fitting, max(_FEWEST_ROWS, len(rows) // _WANTED_BLOCKS))
+    step = _block_rows(rows, math.prod(form) * dtype.itemsize)
     parts = [NumberedRows(start, rows[start : start + step]) for start in range(0, len(rows), step)]
     faults: list[Faults] = [{} for _ in parts]
     if skip_bad:
@@ -98,6 +103,12 @@ def read_images(
     }
     own = {"recipe": recipe} if recipe else {}
     return xr.Dataset({"images": (dims, images, own), **variables}, attrs=attrs)
+
+
+def _block_rows(rows: ImageRows, row_bytes: int) -> int:
+    if isinstance(rows, StackRows) and len(rows.stacks) == 1 and rows.packed_files():
+        return max(1, GROUP_BYTES // row_bytes)  # Each block unpacks all that lies before it.
+    return min(max(1, _BLOCK_BYTES // row_bytes), max(_FEWEST_ROWS, len(rows) // _WANTED_BLOCKS))
 
 
 def _preparation(
