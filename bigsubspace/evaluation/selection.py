@@ -13,9 +13,10 @@ from scipy.special import ndtri
 from bigsubspace.evaluation.significance import Bundles, wilson_bounds
 
 DRAWS = 1000
-# In cross-validation each image also trains the models that test the others. On labels without
-# meaning, that makes a rate vary by about this factor more than its tests alone show.
-SHARED_TRAINING = 1.6
+# In cross-validation each image also trains the models that test the others, so rates vary more
+# than their tests alone show. In simulations on labels without meaning, this factor on the variance
+# brings the selected rate to chance.
+SHARED_TRAINING = 1.2
 # A point that trails the winner by more standard errors than this had no chance to win.
 CONTENTION = 3.0
 # Fewer draws than this in the tail cannot measure a p-value.
