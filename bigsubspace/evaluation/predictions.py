@@ -8,6 +8,7 @@ from typing import TypeVar
 import dask.array as da
 import numpy as np
 
+from bigsubspace.engine.data.partitions import MOST_PARTITION_ROWS
 from bigsubspace.engine.data.tables import Step
 from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.evaluation.judging.winner import Judged, Question, Review, at_rows, in_row_order
@@ -74,7 +75,9 @@ class Predictions:
             return rows - first
         if isinstance(rows, np.ndarray):
             return compute("paths", paths)[0][rows - first]
-        padded = da.concatenate([da.zeros(first, dtype=paths.dtype), paths])
+        padded = da.concatenate(
+            [da.zeros(first, dtype=paths.dtype, chunks=MOST_PARTITION_ROWS), paths]
+        )
         by_partition = padded.rechunk((tuple(np.diff(table.bounds).tolist()),))
         picking, meta = partial(at_rows, table.bounds), np.empty(0, paths.dtype)
         return da.map_blocks(picking, rows, by_partition, chunks=rows.chunks, meta=meta)
