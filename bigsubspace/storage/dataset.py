@@ -10,7 +10,7 @@ from bigsubspace.errors import StoreError
 from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.chosen_rows import chosen_arrays
 from bigsubspace.storage.locations import Location, Url
-from bigsubspace.storage.manifest import DOCUMENT, FORMAT_VERSION, Manifest
+from bigsubspace.storage.manifest import DOCUMENT, Manifest
 from bigsubspace.storage.row_choice import RowChoice
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def open_columns(url: Url, kind: str, choice: RowChoice | None = None) -> "xr.Da
         )
         for name, array in shown.items()
     }
-    attrs: dict[str, object] = {"identity": manifest.identity, "format_version": FORMAT_VERSION}
+    attrs: dict[str, object] = {"identity": manifest.identity, "format_version": manifest.version}
     if choice is not None:
         attrs["row_choice"] = asdict(choice)
     # As a coordinate it stays with the images, through any choice of rows or change of pixels.
@@ -113,7 +113,7 @@ def describe(url: Url, storage_options: Mapping[str, Any] | None = None) -> dict
     summary: dict[str, Any] = {
         "location": str(location),
         "kind": manifest.kind,
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.version,
         "identity": manifest.identity,
     }
     if manifest.kind == DATASET:

@@ -13,11 +13,17 @@ import google_crc32c
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.locations import Location
 
-FORMAT_VERSION = 1
+# The version in which each kind of output is written, where it is not 1. Earlier ones are read too.
+FORMAT_VERSIONS = {"model": 2, "result": 2}
 DOCUMENT = "zarr.json"
 MARK = "bigsubspace"
 # The folder, inside a store, that holds the work of an unfinished write.
 PENDING = ".pending"
+
+
+def format_version(kind: str) -> int:
+    """The version in which this kind of output is written."""
+    return FORMAT_VERSIONS.get(kind, 1)
 
 
 class AlteredManifestError(StoreError):
@@ -31,6 +37,7 @@ class Manifest:
     `identity` is renewed by every write. `origin` is kept by an append, and stamps the shards.
     `job` names the checkpointed run that wrote it, if one did. `content` belongs to the `kind`.
     `folder` is where in the store the arrays lie: at its top, except during a swap.
+    `version` is that of the format in which it was found.
     """
 
     kind: str
@@ -41,12 +48,13 @@ class Manifest:
     job: str | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
     folder: str = ""
+    version: int = 1
 
     def write(self, location: Location) -> None:
         """Mark the output complete, in one step."""
         mark = {
             "kind": self.kind,
-            "format_version": FORMAT_VERSION,
+            "format_version": format_version(self.kind),
             "complete": True,
             "identity": self.identity,
             "origin": self.origin,
@@ -68,11 +76,11 @@ class Manifest:
                 f"{location} is Zarr that bigsubspace did not write. "
                 "If it holds images, `bigsubspace ingest` makes a dataset of them."
             )
-        version = mark.get("format_version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
+        version, newest = mark.get("format_version", 1), format_version(mark["kind"])
+        if isinstance(version, int) and version > newest:
             raise StoreError(
                 f"{location} has a newer format (version {version}) than this bigsubspace reads "
-                f"(version {FORMAT_VERSION}). Upgrade bigsubspace."
+                f"(version {newest}). Upgrade bigsubspace."
             )
         if mark.get("replacement"):
             return replace(cls.read(location / PENDING, kind), folder=PENDING)
@@ -92,7 +100,7 @@ class Manifest:
         arrays = {name: arrays[name] for name in mark["members"]}
         fields = (mark["kind"], mark["identity"], mark["origin"])
         others = {key: value for key, value in document["attributes"].items() if key != MARK}
-        return cls(*fields, arrays, mark["content"], mark["job"], others)
+        return cls(*fields, arrays, mark["content"], mark["job"], others, version=version)
 
 
 def mark_incomplete(
@@ -102,7 +110,8 @@ def mark_incomplete(
 
     `replacement` is the identity of a whole store in `PENDING`, which is read in their place.
     """
-    mark = {"kind": kind, "format_version": FORMAT_VERSION, "complete": False, "members": members}
+    version = format_version(kind)
+    mark = {"kind": kind, "format_version": version, "complete": False, "members": members}
     _write_group(location, {MARK: mark | ({"replacement": replacement} if replacement else {})})
 
 

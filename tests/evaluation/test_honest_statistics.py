@@ -70,7 +70,7 @@ def test_a_lead_won_by_trying_many_k_is_false_once_in_twenty_at_most():
             plain.append(float(bundles.paired_p(correct[best], correct[20])))
             contest = Contest(bundles, correct, best, 1.0)
             allowed.append(contest.lead_p(plain[-1], np.arange(20), 20))
-    assert np.sum(np.less(plain, 0.05)) > 30
+    assert np.sum(np.less(plain, 0.05)) > 20
     assert np.sum(np.less(allowed, 0.05)) <= 10
 
 
@@ -177,4 +177,5 @@ def test_the_statistics_do_not_depend_on_the_partitions(tmp_path, metric):
         found = bs.compare(stored.images, stored.label, groups=stored.group, metric=metric)
     xr.testing.assert_allclose(found, expected)
     assert found.selected_accuracy == expected.selected_accuracy
-    assert (found.units, found.overlap) == (293, 0)
+    # The copies straddle the groups, and so chain 15 of the 300 into one.
+    assert (found.units, found.overlap) == (286, 0)

@@ -73,7 +73,7 @@ def test_a_model_cut_short_says_so(model, name):
 
 def test_a_newer_model_says_so(model):
     text = (model / "zarr.json").read_text()
-    (model / "zarr.json").write_text(text.replace('"format_version": 1', '"format_version": 7'))
+    (model / "zarr.json").write_text(text.replace('"format_version": 2', '"format_version": 7'))
     with pytest.raises(StoreError, match=r"newer format \(version 7\)"):
         load_tree(model, "model")
 

@@ -66,7 +66,8 @@ def settle_units(
         n_images = int(count_tested(table, labels, folds.tested_once).sum())
     if groups := folds.groups:
         bundler = fold_rules.Bundler(len(groups.keys), unit_ties, groups.keys)
-        count = min(len(groups.keys) - unit_ties.is_follower.sum(), n_images)
+        tested = np.flatnonzero(count_tested(table, groups, folds.tested_once).any(axis=0))
+        count = len(np.unique(unit_ties.leaders_of(tested)))
     else:
         bundler = fold_rules.Bundler(len(table), ties)
         leaders = ties.leaders[_folds_at(table, labels, folds.tested_once, ties.rows) >= 0]
