@@ -69,7 +69,12 @@ class ResultFolder:
             write_csv(self.classes, [bs.class_table(result).reset_index()], self.force)
             for stale in (self.report, *self._predictions) if self.force else ():
                 stale.remove()  # It describes the result that has just been replaced.
-            write_report(result, self.report, saved_as=self.result, sharing=predictions.sharing)
+            try:
+                write_report(result, self.report, saved_as=self.result, sharing=predictions.sharing)
+            except Exception:
+                if predictions.review is not None:  # Their pass has been made, so save its work.
+                    predictions.write(target, self.force)
+                raise
             predictions.write(target, self.force)
         except BaseException as error:
             error.add_note(

@@ -71,8 +71,19 @@ def ranked_points(result: xr.Dataset) -> list[Point]:
 def winner(result: xr.Dataset) -> Point:
     """The best point under the result's metric. Of equals it is the one of fewest dimensions."""
     if not (ranked := ranked_points(result)):
-        raise InputError(f"No pairing could be scored: {result.reason.values.flat[0]}.")
+        raise InputError(f"No pairing could be scored: {with_remedy(result.reason.values.flat[0])}")
     return ranked[0]
+
+
+def with_remedy(reason: str) -> str:
+    """Why a point is undefined, as the end of a sentence, and then what can be done about it."""
+    if reason.startswith("class ") and "training sample" in reason:
+        return (
+            f"{reason}. Leave out the small classes with --min-class-size, or use the classifier "
+            "rda, or --qda-shrinkage."
+        )
+    has_limit = "largest usable k" in reason or "dimension" in reason
+    return f"{reason}. Ask for fewer dimensions." if has_limit else f"{reason}."
 
 
 def chosen_point(result: xr.Dataset, point: Point | None) -> Point:

@@ -16,6 +16,7 @@ from bigsubspace.evaluation.queries import (
     mcnemar,
     ranked_points,
     ranking_variable,
+    with_remedy,
 )
 
 SIGNIFICANCE = 0.05
@@ -90,7 +91,7 @@ def headline(result: xr.Dataset) -> str:
     """Which point wins, what it can be expected to recognize, and whether its lead is real."""
     ranked = ranked_points(result)
     if not ranked:
-        return f"No pairing could be scored: {result.reason.values.flat[0]}."
+        return f"No pairing could be scored: {with_remedy(result.reason.values.flat[0])}"
     best, *others = ranked
     if not rates_at(result, best)[0]:
         return (
@@ -183,7 +184,7 @@ def cautions(result: xr.Dataset) -> list[str]:
         name = f"{result.subspace.values[subspace]} + {result.classifier.values[classifier]}"
         missing.setdefault(str(result.reason.values[subspace, classifier, 0]), []).append(name)
     found = [
-        f"{', '.join(names)} could not be scored: {reason}.{_remedy(reason)}"
+        f"{', '.join(names)} could not be scored: {with_remedy(reason)}"
         for reason, names in missing.items()
     ]
     if ranked and "most_dimensions" in result:
@@ -199,19 +200,6 @@ def cautions(result: xr.Dataset) -> list[str]:
                 f"--dimensions 1-{min(2 * k, most)} (dimensions= in Python)."
             )
     return found
-
-
-def _remedy(reason: str) -> str:
-    if reason.startswith("class ") and "training sample" in reason:
-        return (
-            " Leave out the small classes with --min-class-size, or use the classifier rda, or "
-            "--qda-shrinkage."
-        )
-    return (
-        " Ask for fewer dimensions."
-        if "largest usable k" in reason or "dimension" in reason
-        else ""
-    )
 
 
 def fit_command(store: str, out: str) -> str:

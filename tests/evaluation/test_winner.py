@@ -87,8 +87,10 @@ def test_sorting_by_confidence_finds_wrong_labels(digits, tmp_path):
 
 @pytest.mark.parametrize("split", ["folds", "overlapping", "test"])
 def test_workers_write_the_predictions_that_the_client_would(
-    client, data, tmp_path, monkeypatch, split
+    request, data, tmp_path, monkeypatch, split
 ):
+    if split == "overlapping":
+        request.getfixturevalue("client")
     paths = np.array([f"={row}.png" for row in range(120)])
     stored = bs.write_dataset(
         tmp_path / "x.zarr", data[0], label=data[1].astype(str), path=paths, chunks=10
