@@ -69,7 +69,8 @@ def _result_bytes(trainer: Trainer) -> float:
 def _assembly_bytes(trainer: Trainer) -> float:
     """What making the result holds beside it: the tally, copies of the result, and the draws."""
     draws = 3 * 8 * DRAWS * budgets.count_points(trainer.job.pairings)
-    return budgets.tally_bytes(trainer.job) + max(3 * _result_bytes(trainer), draws)
+    tally = budgets.tally_bytes(trainer.job) + budgets.kept_verdict_bytes(trainer.job)
+    return tally + max(3 * _result_bytes(trainer), draws)
 
 
 def _report_need(trainer: Trainer) -> Need:

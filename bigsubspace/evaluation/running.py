@@ -35,7 +35,12 @@ def run_comparison(
     job = setup.job
     folds, units = settle_units(job.table, setup.labels, setup.folds, setup.files, job.seed)
     setup = replace(setup, folds=folds)
-    counting = Counting(units.class_tested, budgets.keeps_confusions(job), budgets.keeps_pairs(job))
+    counting = Counting(
+        units.class_tested,
+        keeps_confusions=budgets.keeps_confusions(job),
+        keeps_pairs=budgets.keeps_pairs(job),
+        keeps_verdicts=budgets.kept_verdict_bytes(job) > 0,
+    )
     judged = cross_validate(trainer, setup.labels, folds, units, counting, cleanup)
     tally, grid = judged.outcome.tally, Grid.of(setup, judged.outcome)
     result = make_result(setup, units, grid, judged.outcome, judged.shown)
@@ -81,14 +86,15 @@ def _of_best_points(
 ) -> Variables:
     """For each pairing's best point, what the result is too large to hold for all."""
     variables: Variables = {}
-    if review and tally.confusions is None:
-        variables |= confusion_variables(review.confusions, best.cells, units.class_tested)
+    if review:
+        counts, confusions = review.both_right, review.confusions
+    elif tally.verdicts:
+        counts, confusions = tally.counted(best.points, len(units.class_tested))
+    else:  # Both were counted for every point.
+        counts, confusions = np.asarray(tally.both_right)[np.ix_(best.points, best.points)], None
+    if confusions and tally.confusions is None:
+        variables |= confusion_variables(confusions, best.cells, units.class_tested)
     if "both_correct" not in result:
-        counts = (
-            review.both_right
-            if review
-            else np.asarray(tally.both_right)[np.ix_(*[best.points] * 2)]
-        )
         shape, pairings = result.accuracy.shape[:2], [pick.pairing for pick in best.picks]
         both = np.full((np.prod(shape),) * 2, np.nan)
         both[np.ix_(pairings, pairings)] = counts
@@ -117,11 +123,8 @@ def _selected(
 
 def _rates_by_rank(ranks: np.ndarray, accuracy: float) -> Variables:
     """The cumulative match curve. Its first rate is known, so a sample shapes only the rest."""
-    found = (
-        np.append(0, ranks[1:].cumsum())
-        if ranks[1:].any()
-        else np.eye(1, len(ranks), len(ranks) - 1)[0]
-    )
+    found = np.append(0, ranks[1:].cumsum())
+    found[-1] = max(found[-1], 1)  # With no mistake in the sample, claim nothing before the last.
     return {
         "rank": np.arange(1, len(ranks) + 1),
         "rank_accuracy": ("rank", accuracy + (1 - accuracy) * found / found[-1]),

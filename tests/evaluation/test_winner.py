@@ -139,13 +139,15 @@ def test_a_sample_shapes_the_ranks_from_the_exact_first_rate(monkeypatch):
     assert_allclose(sampled.rank_accuracy, whole.rank_accuracy, atol=0.03)
 
 
-@pytest.mark.parametrize("cv", [3, "loo"])
-def test_past_the_budgets_the_best_points_keep_their_counts(data, monkeypatch, cv):
+@pytest.mark.parametrize(("cv", "room"), [(3, 0), ("loo", 0), (3, 2**27)])
+def test_past_the_budgets_the_best_points_keep_their_counts(data, monkeypatch, cv, room):
     options = {"cv": cv, "dimensions": [1, 2, 4]}
     whole = bs.compare(*data, **options)
     monkeypatch.setattr(grid, "MOST_CONFUSION_CELLS", 10)
     monkeypatch.setattr(grid, "MOST_PAIRED_POINTS", 5)
+    monkeypatch.setattr(grid, "MOST_VERDICT_BYTES", room)
     lean = bs.compare(*data, **options)
+    assert lean.plan["passes"] == whole.plan["passes"] + (cv == 3 and not room)
     assert "both_correct" not in lean
     assert bs.summary(lean).headline == bs.summary(whole).headline
     best = ranked_points(lean)

@@ -20,6 +20,8 @@ BYTES_PER_VERDICT = 64
 # Past these, confusions and paired counts are kept only for each pairing's best point.
 MOST_CONFUSION_CELLS = 750_000
 MOST_PAIRED_POINTS = 1024
+# Those come from every point's predictions, up to so many bytes, and past that from another pass.
+MOST_VERDICT_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,21 @@ def keeps_pairs(job: Job) -> bool:
     return count_points(job.pairings) <= MOST_PAIRED_POINTS
 
 
+def kept_verdict_bytes(job: Job) -> int:
+    """The size of every prediction and its truth, or 0 if they are not needed or do not fit."""
+    size = np.min_scalar_type(job.n_classes).itemsize
+    needed = most_tests(job) * (count_points(job.pairings) * size + 8)
+    is_wanted = not (keeps_confusions(job) and keeps_pairs(job))
+    return needed if is_wanted and needed <= MOST_VERDICT_BYTES else 0
+
+
 def keeps_all(job: Job) -> bool:
-    """Whether the first look counts everything, so that the best points need no second."""
-    return keeps_confusions(job) and keeps_pairs(job)
+    """Whether the first look keeps enough that the best points need no second."""
+    return (keeps_confusions(job) and keeps_pairs(job)) or kept_verdict_bytes(job) > 0
 
 
 def tally_bytes(job: Job) -> int:
-    """The size of the job's `Tally`."""
+    """The size of the job's `Tally`, without any verdicts."""
     points = count_points(job.pairings)
     by_bundle, mistakes = 16 * BUNDLES * points, MISTAKE.itemsize * MISTAKES_KEPT * points
     by_fold = 16 * points * sum(job.folds)

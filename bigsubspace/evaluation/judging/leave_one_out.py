@@ -26,6 +26,7 @@ from bigsubspace.evaluation.judging.grid import (
     Outcome,
     count_points,
     judge,
+    kept_verdict_bytes,
     tally_bytes,
 )
 from bigsubspace.evaluation.judging.tally import Counting, Tally, Tested
@@ -82,7 +83,7 @@ class LeaveOneOut:
         verdicts = BYTES_PER_VERDICT * min(VERDICTS_HELD, points * n) + 3 * tally_bytes(job)
         worker = resources.threads * (32 * n * scores + solving + 6 * rules + verdicts)
         log_scores_of_winner = 8 * n * c
-        client = tally_bytes(job) + log_scores_of_winner
+        client = tally_bytes(job) + kept_verdict_bytes(job) + log_scores_of_winner
         sent = 2 * coordinates
         testing = Need(worker + sent, client + sent, worker + client, 0, 4 * resources.slots)
         projecting = self.finder.on_rows(Need(sent, sent, sent, passes=len(job.views)))

@@ -19,6 +19,7 @@ from bigsubspace.evaluation.judging.grid import (
     VERDICTS_HELD,
     count_points,
     judge,
+    kept_verdict_bytes,
     most_tests,
     tally_bytes,
 )
@@ -123,8 +124,9 @@ class Scoring:
 
 def sampled_images(trainer: Trainer) -> int:
     """About how many test images have their scores kept, if there are as many."""
-    scores = max(trainer.model_bytes(0)[0], 1)
-    return min(SAMPLED_IMAGES, max(SAMPLED_SCORES // scores, FEWEST_SAMPLED))
+    # The winner will make a log score for each class of them, in the client alone.
+    width = max(trainer.model_bytes(0)[0], trainer.job.n_classes)
+    return min(SAMPLED_IMAGES, max(SAMPLED_SCORES // width, FEWEST_SAMPLED))
 
 
 def fold_bytes(trainer: Trainer) -> float:
@@ -150,6 +152,7 @@ def scoring_need(trainer: Trainer) -> Need:
         model=models,
     )
     sample = 8 * scores * min(sampled_images(trainer), most_tests(job))
-    in_transit = sample * table.resources.distributed
+    kept = sample + kept_verdict_bytes(job)
+    in_transit = kept * table.resources.distributed
     need = replace(need, seconds=need.seconds + n * trainer.step_seconds)
-    return trainer.on_rows(need.holding(client=sample, worker=in_transit))
+    return trainer.on_rows(need.holding(client=kept, worker=in_transit))

@@ -49,11 +49,14 @@ class Counting:
     keeps_confusions, keeps_pairs : bool
         Whether to count each point's confusions, and each pair of points' right answers. These
         grow with the square of the classes and of the points.
+    keeps_verdicts : bool
+        Whether to keep every prediction, so that those can be counted later for a few points.
     """
 
     class_tested: np.ndarray
     keeps_confusions: bool
     keeps_pairs: bool
+    keeps_verdicts: bool
 
     @property
     def weights(self) -> np.ndarray:
@@ -88,6 +91,8 @@ class Tally:
         The most confident mistakes, padded with row -1.
     both_right, confusions
         What `count_both_right` and `count_confusions` give, or None if they are not kept.
+    verdicts : tuple of (ndarray, ndarray)
+        If they are kept, batches of predictions of shape (points, images), each with its truth.
     """
 
     tested: SparseCounts
@@ -97,6 +102,7 @@ class Tally:
     mistakes: np.ndarray
     both_right: np.ndarray | None
     confusions: SparseCounts | None
+    verdicts: tuple[tuple[np.ndarray, np.ndarray], ...]
 
     @classmethod
     def of(
@@ -126,6 +132,7 @@ class Tally:
             _most_confident(errors, predicted, confidence, tested, earlier),
             count_both_right(is_right) if counting.keeps_pairs else None,
             errors.confusions(predicted, truth, c) if counting.keeps_confusions else None,
+            ((predicted.astype(np.min_scalar_type(c)), truth),) if counting.keeps_verdicts else (),
         )
         return merge(earlier, own)
 
@@ -140,7 +147,14 @@ class Tally:
             np.take_along_axis(both, order, axis=1),
             merge(self.both_right, other.both_right),
             merge(self.confusions, other.confusions),
+            self.verdicts + other.verdicts,
         )
+
+    def counted(self, points: np.ndarray, n_classes: int) -> tuple[np.ndarray, SparseCounts]:
+        """From the kept `verdicts`: `both_right` and `confusions` for these points alone."""
+        predicted = np.hstack([each[points] for each, _ in self.verdicts])
+        truth = np.concatenate([each for _, each in self.verdicts])
+        return count_both_right(predicted == truth), count_confusions(predicted, truth, n_classes)
 
 
 def count_both_right(is_right: np.ndarray) -> np.ndarray:
