@@ -9,6 +9,7 @@ from functools import partial
 import dask
 import pytest
 from distributed import Client, Status, WorkerPlugin
+from distributed.utils import get_mp_context
 
 from bigsubspace.engine.runtime.clusters import local_cluster
 from bigsubspace.errors import ClusterError
@@ -52,10 +53,11 @@ class Trap(WorkerPlugin):
 
 @pytest.fixture(scope="module")
 def mortal_cluster():
-    # From a fork server, a killed worker is replaced without importing Dask again.
-    settings = {"distributed.worker.multiprocessing-method": "forkserver"}
-    with dask.config.set(settings), local_cluster(workers=2) as cluster:
-        yield cluster
+    # From a fork server, a killed worker is replaced without importing anything again.
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        get_mp_context().set_forkserver_preload([__name__, "bigsubspace.evaluation.running"])
+        with local_cluster(workers=2) as cluster:
+            yield cluster
 
 
 @pytest.fixture
