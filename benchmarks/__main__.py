@@ -8,6 +8,7 @@ from benchmarks import (  # noqa: F401  (they add the jobs)
     classifying,
     commands,
     comparing,
+    depths,
     fitting,
     harness,
     ingesting,
