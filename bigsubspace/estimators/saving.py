@@ -19,7 +19,7 @@ from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.inputs import check_score_dtype
-from bigsubspace.estimators.steps import listed_steps
+from bigsubspace.estimators.steps import Mask, listed_steps, plain_weights
 from bigsubspace.estimators.subspace import SubspaceEstimator
 from bigsubspace.storage.serialize import load_tree, save_tree
 
@@ -57,7 +57,9 @@ def _encode(node: Any, owner: Any) -> Any:
             state["method"] = repr(state["method"])  # It is code, and only a new fit needs it.
         if state.get("score_dtype") is not None:
             state["score_dtype"] = check_score_dtype(state["score_dtype"]).name
-        for name in ("priors", "weights", "sigmas"):
+        if isinstance(node, Mask):
+            state["weights"] = plain_weights(node.weights)
+        for name in ("priors", "sigmas"):
             if hasattr(state.get(name), "__array__"):
                 state[name] = np.asarray(state[name])
         if isinstance(node, SubspaceEstimator):

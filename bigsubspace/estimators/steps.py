@@ -15,6 +15,7 @@ from bigsubspace.core.steps.gabor import GaborStep
 from bigsubspace.core.steps.lighting import LightingStep
 from bigsubspace.core.steps.mask import MaskStep
 from bigsubspace.core.steps.view import Standardize, Step, View
+from bigsubspace.engine.data.intake import in_standard_order, is_labelled
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
@@ -152,6 +153,7 @@ class Mask(StepTransformer):
     ----------
     weights : array of shape (height, width[, channel])
         Booleans, or numbers from zero. Channels share weights that have no channel axis.
+        Dimensions named `y` and `x` may be in any order.
 
     Examples
     --------
@@ -164,7 +166,7 @@ class Mask(StepTransformer):
         self.weights = weights
 
     def _step(self, shape: tuple[int, ...]) -> Step:
-        weights = np.asarray(self.weights)
+        weights = plain_weights(self.weights)
         is_numeric = weights.dtype.kind in "biuf"
         if not (is_numeric and np.isfinite(weights).all() and weights.any() and weights.min() >= 0):
             raise InputError(
@@ -175,6 +177,15 @@ class Mask(StepTransformer):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"Mask(<{np.count_nonzero(self.weights):,} of {np.size(self.weights):,} pixels>)"
+
+
+def plain_weights(weights: ArrayLike) -> np.ndarray:
+    """A mask's weights in NumPy, with any named axes in the order that images are read in."""
+    if is_labelled(weights):
+        weights = in_standard_order(
+            weights.drop_vars("sample", errors="ignore").expand_dims("sample")
+        )[0]
+    return np.asarray(weights)
 
 
 STEPS = {"lighting": Lighting, "gabor": Gabor}

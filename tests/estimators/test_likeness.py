@@ -311,3 +311,11 @@ def test_the_scale_counts_before_a_function_but_not_before_gabor(levels):
         for each in (images, images / 256)
     )
     assert found == expected
+
+
+def test_the_named_axes_of_a_mask_count(levels, tmp_path):
+    images = xr.DataArray(levels[0], dims=("sample", "y", "x")).transpose("x", "y", "sample")
+    images = images.where(images.y > 0)
+    bs.PCA(2, preprocess=bs.Mask(images.notnull().all("sample"))).fit(images).save(tmp_path / "m")
+    pca, below = bs.load(tmp_path / "m"), levels[0][:, 1:]
+    assert_allclose(pca.transform(images), bs.PCA(2).fit_transform(below), atol=1e-6)

@@ -72,3 +72,11 @@ def test_a_compressed_array_is_not_unpacked_again_for_many_small_blocks(tmp_path
     found = read_images(tmp_path / "a.npz", None, (12, 10), "uint16").images
     assert found.data.npartitions == 1
     assert_array_equal(found, images)
+
+
+def test_labels_along_the_last_axis_are_not_dropped_in_silence(tmp_path):
+    images = IMAGES[:, :10]
+    np.savez(tmp_path / "a.npz", images=images.transpose(1, 2, 0), label=np.arange(40) % 3)
+    with pytest.raises(InputError, match="--sample-axis"):
+        bs.ingest(tmp_path / "a.npz", tmp_path / "d")
+    assert_array_equal(bs.ingest(tmp_path / "a.npz", tmp_path / "d", sample_axis=2).images, images)

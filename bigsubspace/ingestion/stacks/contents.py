@@ -119,6 +119,8 @@ class Contents:
             return (matched[0],)
         if among_files and (len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))):
             return ()
+        if shape[0] == shape[1] and shape[-1] in lengths and shape[-1] > max(shape[0], 4):
+            return None  # Square images along the last axis, it seems, each with a label.
         if not self.from_either_end or len(shape) == 2:
             return (0,)
         # Images are often square, and come with few channels: (h, w, 3, n), or (n, h, w, 3).
