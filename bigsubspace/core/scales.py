@@ -58,13 +58,10 @@ def sampled_brightness(images: np.ndarray) -> np.ndarray:
     count = min(len(images), _SAMPLED_ROWS, max(1, _SAMPLED_VALUES // images[0].size))
     # Not evenly spaced, since classes often take turns.
     rows = images[np.random.default_rng(0).choice(len(images), count, replace=False)]
-    rows = rows.reshape(count, -1).astype(float)
-    is_finite = np.isfinite(rows)
-    low, top = (
-        rows.min(1, where=is_finite, initial=np.inf),
-        rows.max(1, where=is_finite, initial=-np.inf),
-    )
-    return np.column_stack([low, rows.mean(1, where=is_finite), top])
+    rows = rows.reshape(count, -1)
+    if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+        rows = np.ma.masked_invalid(rows)
+    return np.array([rows.min(axis=1), rows.mean(axis=1, dtype=float), rows.max(axis=1)]).T
 
 
 @dataclass(frozen=True)

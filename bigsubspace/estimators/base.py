@@ -76,7 +76,8 @@ class Estimator(BaseEstimator):
         self.n_features_in_, self.image_shape_ = source.width, source.row_shape
         self.pixel_type_ = source.dtype.name
         self.recipe_, self.axes_ = source.recipe, named_axes(X)
-        self.brightness_ = sampled_brightness(source.arrays[0]) if source.in_memory else None
+        images = source.arrays[0]
+        self.brightness_ = sampled_brightness(images) if isinstance(images, np.ndarray) else None
 
     def _matching_images(self, X: Any) -> Table:
         """New images, which must be like the training ones."""
@@ -97,10 +98,13 @@ class Estimator(BaseEstimator):
         dtype = np.dtype(self.pixel_type_)
         recipe = fitting_recipe(self.recipe_, self.image_shape_, dtype)
         typical, sampled = self._brightness, getattr(self, "brightness_", None)  # Not in 0.1.0.
-        if sampled is not None and self._view.is_costly and not self._view.is_blind_to_scale:
-            typical = Brightness(*np.median(sampled, axis=0))  # Its means are not of pixels.
+        view = self._view
+        # After a user's function the means are not of pixels. The sample is, but heeds no mask.
+        has_function = view.is_costly and not view.is_blind_to_scale
+        if has_function and sampled is not None and view.needed is None:
+            typical = Brightness(*np.median(sampled, axis=0))
         guard = TrainingImages(dtype, recipe, typical, sampled).check(source)
-        return replace(Table.of(source), guard=guard).seen_through([self._view])
+        return replace(Table.of(source), guard=guard).seen_through([view])
 
     def _map(
         self,

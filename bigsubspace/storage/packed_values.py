@@ -29,7 +29,7 @@ class Packing:
         """The packing of a Zarr array; None if its values are to be taken as stored."""
         if array.dtype.kind not in "iuf":
             return None
-        given = dict(array.attrs)
+        given: dict[str, object] = dict(array.attrs)
         found = _conventional(given)
         # Zarr 2 keeps the code for a gap as the fill value. But 0 is also what zarr itself
         # puts there, and in plain pixels it means black.
