@@ -101,8 +101,7 @@ def compare(
     >>> bool(result.accuracy.sel(subspace="pca", classifier="qda", dimension=23) > 0.98)
     True
     """
-    if predictions is not None:
-        predictions_kind(predictions, force)
+    if predictions is not None and predictions_kind(predictions, force) != "file":
         rehearse_write(Location.of(predictions))
     with comparing(
         X,

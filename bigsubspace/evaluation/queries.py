@@ -12,6 +12,8 @@ Point = tuple[str, str, int]
 POINT = ("subspace", "classifier", "dimension")
 OTHER_POINT = tuple(f"other_{name}" for name in POINT)
 NOT_TRIED = "not tried unless dimensions asks for it"
+# The scalars that allow for the choice of the winner. They are NaN where that cannot be done.
+SELECTED = ("selected_accuracy", "selected_lower", "selected_upper", "lead_p")
 # The variable that each metric ranks the points by.
 METRICS = {"accuracy": "accuracy", "balanced": "balanced_accuracy"}
 

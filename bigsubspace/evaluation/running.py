@@ -14,7 +14,7 @@ from bigsubspace.evaluation.judging.cross_validation import (
 from bigsubspace.evaluation.judging.tally import Counting, Tally
 from bigsubspace.evaluation.judging.winner import MOST_GATHERED, Pick, Question, Review, calibrate
 from bigsubspace.evaluation.predictions import Predictions
-from bigsubspace.evaluation.queries import OTHER_POINT, POINT, best_cells, both_correct
+from bigsubspace.evaluation.queries import OTHER_POINT, POINT, SELECTED, best_cells, both_correct
 from bigsubspace.evaluation.results import (
     Grid,
     Variables,
@@ -46,8 +46,7 @@ def run_comparison(
     result = make_result(setup, units, grid, judged.outcome, judged.shown)
     result.attrs["cv"] = folds.description
     if not len(cells := best_cells(result)):
-        unknown = ("selected_accuracy", "selected_lower", "selected_upper", "lead_p")
-        return result.assign(dict.fromkeys(unknown, np.nan)), None
+        return result.assign(dict.fromkeys(SELECTED, np.nan)), None
 
     best = _Best.of(setup, grid, cells)
     picks = best.picks[:1] if budgets.keeps_all(job) else best.picks
@@ -112,13 +111,12 @@ def _selected(
     contest = Contest(bundles, correct[grid.defined], first, inflation(setup))
     lead_p = np.nan
     if others:
-        places = (np.unravel_index(cell, grid.reason.shape) for cell in best.cells[:2])
-        both = both_correct(result, *places) if setup.metric == "accuracy" else None
-        plain_p = float(bundles.paired_p(*correct[best.points[:2]], both))
+        places = np.transpose(np.unravel_index(best.cells[:2], grid.reason.shape)).tolist()
+        both = both_correct(result, *map(tuple, places)) if setup.metric == "accuracy" else None
+        plain_p = float(bundles.paired_p(contest.correct[first], contest.correct[others[0]], both))
         own = np.flatnonzero(cells // len(setup.dimensions) == best.picks[0].pairing)
         lead_p = contest.lead_p(plain_p, own, others[0])
-    names = ("selected_accuracy", "selected_lower", "selected_upper")
-    return dict(zip(names, contest.selected_rate(), strict=True)) | {"lead_p": lead_p}
+    return dict(zip(SELECTED, (*contest.selected_rate(), lead_p), strict=True))
 
 
 def _rates_by_rank(ranks: np.ndarray, accuracy: float) -> Variables:

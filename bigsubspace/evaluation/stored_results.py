@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from bigsubspace.errors import InputError
-from bigsubspace.evaluation.queries import POINT, chance_levels
+from bigsubspace.evaluation.queries import POINT, SELECTED, chance_levels
 from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.serialize import load_arrays, save_arrays
 
@@ -35,10 +35,8 @@ def _from_version_1(result: xr.Dataset) -> xr.Dataset:
     right = truth == result.confusion_predicted.values
     recalls = counts[right] / tested[truth[right]] / np.count_nonzero(tested)
     balanced = np.bincount(points[right], recalls, result.accuracy.size)
-    unknown = ("selected_accuracy", "selected_lower", "selected_upper", "lead_p")
+    result = result.assign(dict.fromkeys(SELECTED, np.nan) | chance_levels(tested))
     return result.assign(
-        **dict.fromkeys(unknown, np.nan),
-        **chance_levels(tested),
         balanced_accuracy=0 * result.accuracy + np.resize(balanced, result.accuracy.shape),
         class_tested=("label", tested),
         units=result.tested,

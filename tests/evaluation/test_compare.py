@@ -309,7 +309,7 @@ def test_the_same_result_from_a_store_on_workers_and_from_storage(client, tmp_pa
         ({"groups": "half"}, "as ds.label or ds"),
         ({"test": np.zeros((3, 8, 8))}, "must be a pair"),
         ({"test": (np.zeros((1, 8, 8), "u1"), ["0"])}, "only one set is numbers"),
-        ({"test": (np.zeros((1, 8, 8)), [0])}, "are float64 and the training"),
+        ({"test": (np.zeros((1, 8, 8), "u2"), [0])}, "are uint16 and the"),
         ({"dimensions": [100]}, "at most 64 dimensions"),
         ({"dimensions": range(3)}, "whole number from 1, not 0"),
         ({"classifiers": ["forest"]}, "one of 'centroid', 'knn'"),

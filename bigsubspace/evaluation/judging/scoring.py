@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class Scoring:
         tally, sample = table.reduce("classify", self)
         return tally, sample
 
-    def __call__(self, blocks: Iterator[Block]) -> list[object]:
+    def __call__(self, blocks: Iterator[Block]) -> list[Any]:
         tally: Tally | None = None
         sample: list[SampledScores] = []
         for fold, (scores, truth, rows, units) in self._batches(blocks):

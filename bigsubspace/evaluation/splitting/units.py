@@ -80,6 +80,7 @@ def settle_units(
 def count_tested(table: Table, labels: Labels, division: Division) -> np.ndarray:
     """How many rows a division tests, of shape (partitions, c)."""
     coded = labels.attach(table, division.rule, *division.by)
+    assert coded.coder is not None
     count = partial(fold_rules.count_tested, coded.coder, len(labels.keys))
     return np.array(coded.scan("labels", count, *coded.columns))
 
@@ -147,5 +148,6 @@ def _numbers_at(table: Table, rows: np.ndarray) -> np.ndarray:
     """The class numbers and the fold numbers of some rising rows, of shape (2, rows)."""
     if not len(rows):
         return np.empty((2, 0), np.int64)
+    assert table.coder is not None
     picking = partial(fold_rules.numbers_at, table.coder, rows)
     return np.hstack(table.scan("labels", picking, *table.columns))
