@@ -6,7 +6,7 @@ import click
 import xarray as xr
 
 from bigsubspace.cli.result_folder import ResultFolder
-from bigsubspace.evaluation.queries import best_points, ranked_points
+from bigsubspace.evaluation.queries import SELECTED, best_points, ranked_points
 from bigsubspace.reporting.summary import cautions, fit_command, headline
 from bigsubspace.storage.failures import redact
 from bigsubspace.storage.locations import Location
@@ -19,8 +19,7 @@ def answer_of(
 ) -> tuple[dict[str, Any], str]:
     """The document that ``--json`` prints, and the text for people."""
     balanced = [result.balanced_accuracy.loc[point].item() for point in ranked_points(result)]
-    scalars = ["selected_accuracy", "selected_lower", "selected_upper", "lead_p", "chance"]
-    scalars += ["balanced_chance", "tested", "units", "overlap"]
+    scalars = [*SELECTED, "chance", "balanced_chance", "tested", "units", "overlap"]
     outputs = {name: getattr(folder, name) for name in ("report", "table", "classes", "result")}
     document = {
         "summary": headline(result),
