@@ -55,7 +55,8 @@ def save_folder(folder, images, **columns):
 
 def test_the_figure_of_the_readme(run, fashion_folder, tmp_path):
     printed = run("recognition_curves.py", fashion=fashion_folder)
-    assert "lda + qda at k = 9: it recognizes 82.9" in printed
+    assert "The best pairing is lda + qda at k = 9." in printed
+    assert "it recognizes 82.9" in printed
     assert (tmp_path / "recognition.png").stat().st_size < 150_000
 
 
