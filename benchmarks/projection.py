@@ -6,6 +6,7 @@ and then run through a real scheduler with each task's work taken out.
 
 import pickle
 import time
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -72,7 +73,7 @@ def project(client, shape, folder):
         passes.append([self.name, len(keys), size, len(pickle.dumps(self.function)), building])
         return graph, keys
 
-    def stand_in(name, graph, wanted, counted):
+    def stand_in(name, graph, wanted, counted, spread=False):
         item, function = (graph[counted[0]].args[1].value, graph[counted[0]].args[0].key)
         first = graph[function].value(one_read(item))
         passes[-1] += [
@@ -80,15 +81,19 @@ def project(client, shape, folder):
             len(pickle.dumps(first)),
             scheduler_seconds(client, graph, wanted),
         ]
+        if spread:  # The wanted tasks solve eigenproblems, each from the total.
+            return [graph[key](dict.fromkeys(graph[key].dependencies, first)) for key in wanted]
         return [first] * len(wanted)
 
     def one_read(partition):
         def short(parts):
             return [type(parts[0])(parts[0].array.like, 0, 2000)]
 
-        return type(partition)(
-            0, 2000, partition.images and short(partition.images), [*map(short, partition.columns)]
+        images, columns = (
+            partition.images and short(partition.images),
+            map(short, partition.columns),
         )
+        return replace(partition, start=0, stop=2000, images=images, columns=[*columns])
 
     with (
         patch.object(tasks.Tasks, "as_graph", measured),
