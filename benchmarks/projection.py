@@ -20,6 +20,7 @@ from benchmarks import inputs
 from benchmarks.harness import cluster
 from bigsubspace.engine.runtime import tasks
 from bigsubspace.engine.runtime.resources import Resources
+from bigsubspace.evaluation.splitting import copies
 from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.shards import Layout
 
@@ -85,6 +86,13 @@ def project(client, shape, folder):
             return [graph[key](dict.fromkeys(graph[key].dependencies, first)) for key in wanted]
         return [first] * len(wanted)
 
+    def no_copies(n, waves):
+        """Every partition's stand-in has the same hashes, and only as many as the sample."""
+        before, tasks_run = len(passes), sum(map(len, waves))
+        for each in passes[before:]:
+            each[-2] = 8 * n // tasks_run
+        return copies.Ties()
+
     def one_read(partition):
         def short(parts):
             return [type(parts[0])(parts[0].array.like, 0, 2000)]
@@ -98,6 +106,7 @@ def project(client, shape, folder):
     with (
         patch.object(tasks.Tasks, "as_graph", measured),
         patch.object(tasks, "run_graph", stand_in),
+        patch.object(copies, "_equal_hashes", no_copies),
         patch("bigsubspace.engine.data.tables.planning_resources", lambda local: RESOURCES),
         patch(
             "bigsubspace.evaluation.splitting.fold_rules.Stratified.__call__",
@@ -105,7 +114,7 @@ def project(client, shape, folder):
         ),
     ):
         plan = bs.compare(*map(Absent, stored)).plan
-    print(f"\n### {shape[0]} x {shape[1]} pixels: {format_bytes(plan['bytes_read'] // 3)}")
+    print(f"\n### {shape[0]} x {shape[1]} pixels: {format_bytes(IMAGES * images[0].nbytes)}")
     print(
         f"\nWorkers need {format_bytes(plan['worker_memory'])} each, and the client "
         f"{format_bytes(plan['client_memory'])}.\n"

@@ -23,7 +23,12 @@ def drawn(source, block_id=None):
     """Rows drawn from a pool of varied images, and capped at a brightness of their block's own."""
     rng = np.random.default_rng(block_id[0])
     values = source[rng.integers(len(source), size=ROWS)]
-    return values if values.ndim == 1 else np.minimum(values, rng.integers(200, 256, dtype="u1"))
+    if values.ndim == 1:
+        return values
+    values = np.minimum(values, rng.integers(200, 256, dtype="u1"))
+    # Grain in the top line keeps images from being copies, which `compare` would hold together.
+    values[:, 0] ^= rng.integers(4, size=values[:, 0].shape, dtype="u1")
+    return values
 
 
 def store(n):
