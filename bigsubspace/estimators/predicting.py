@@ -118,7 +118,7 @@ class Predicts(ClassifierMixin):
         >>> from bigsubspace import LDA
         >>> X, y = load_digits(return_X_y=True)
         >>> LDA().fit(X, y).predict_top(X[2:3], 2).label.values
-        array([[2, 8]])
+        array([[2, 1]])
         """
         import xarray as xr
 

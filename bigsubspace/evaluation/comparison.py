@@ -195,6 +195,7 @@ def plan(work: Any, X: Any, y: Any = None, **options: Any) -> Plan:
 
     Examples
     --------
+    >>> import numpy as np
     >>> from bigsubspace import PCA
     >>> plan(PCA(50), np.zeros((200, 360, 260), np.uint8)).route
     'gram'
