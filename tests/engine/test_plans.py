@@ -13,6 +13,8 @@ from numpy.testing import assert_array_equal
 import bigsubspace as bs
 from bigsubspace.engine.runtime.resources import Resources
 from bigsubspace.errors import ResourceError
+from bigsubspace.evaluation.splitting import units
+from bigsubspace.evaluation.splitting.copies import Ties
 from bigsubspace.storage.arrays import ShardedArray, stored_behind
 from bigsubspace.storage.shards import Layout
 from tests.conftest import require
@@ -130,17 +132,16 @@ def test_heavy_partial_results_get_fewer_tasks(monkeypatch):
     xr.testing.assert_identical(found.drop_attrs(), expected.drop_attrs())
 
 
-def test_graphs_stay_small_at_a_hundred_million_rows(allow, tmp_path):
+def test_graphs_stay_small_at_a_hundred_million_rows(allow, tmp_path, monkeypatch):
     class Stop(Exception):
         pass
 
     def measure(graph, keys, **options):
         sizes.append(len(pickle.dumps(graph)))
-        if len(sizes) == 3:
-            raise Stop
-        return [
-            (np.arange(2), np.full(2, 10**5)) if len(sizes) == 1 else np.ones((7, 2), int)
-        ] * len(keys)
+        if "labels" not in (name := keys[0][0]):
+            raise Stop(name)
+        counts = np.ones((7, 2), int) if "merge" in name else (np.arange(2), np.full(2, 10**5))
+        return [counts] * len(keys)
 
     def enlarged(array):
         stored = stored_behind(array.data)
@@ -149,6 +150,8 @@ def test_graphs_stay_small_at_a_hundred_million_rows(allow, tmp_path):
 
     allow(2 * GIB)
     small, sizes = bs.write_dataset(tmp_path / "x", np.zeros((2, 28, 28), "u1"), label=[0, 1]), []
-    with dask.config.set(scheduler=measure), pytest.raises(Stop):
-        bs.compare(enlarged(small.images), enlarged(small.label))
-    assert max(sizes) < 200_000, "the census, the fold counts and the scatter pass"
+    for last_pass in ("hash", "scatter"):
+        with dask.config.set(scheduler=measure), pytest.raises(Stop, match=last_pass):
+            bs.compare(enlarged(small.images), enlarged(small.label))
+        monkeypatch.setattr(units, "identical_images", lambda table: Ties())
+    assert max(sizes) < 200_000, "the census, the hashes, the fold counts and the scatter pass"
