@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/bigsubspace demo --workers 2 --force
 
+# One thread each, since BLAS spins while it waits for a core that the other process has.
 test: .venv/.ready
-	$(BIN)/pytest -n 2
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -ra
 
 lint: .venv/.ready
 	$(BIN)/ruff check .
@@ -25,7 +26,7 @@ wheel: .venv/.ready
 	$(BIN)/python -m build --quiet
 	set -e; scratch="$$(mktemp -d)"; trap 'rm -rf "$$scratch"' EXIT; cd "$$scratch"; \
 	$(PYTHON) -m venv clean; \
-	clean/bin/pip install --quiet --constraint "$(CURDIR)/requirements.lock" "$(CURDIR)"/dist/*.whl; \
+	clean/bin/pip install --quiet --no-compile --constraint "$(CURDIR)/requirements.lock" "$(CURDIR)"/dist/*.whl; \
 	clean/bin/bigsubspace demo --workers 2
 
 .venv/.installed: pyproject.toml requirements.lock

@@ -21,7 +21,7 @@ from bigsubspace.cli.options import (
 if TYPE_CHECKING:
     import xarray as xr
 
-DEFAULT_PCA_DIMENSIONS = 50
+DEFAULT_DIMENSIONS = 50
 
 
 @click.command()
@@ -109,14 +109,24 @@ def _from_options(
 ) -> tuple[Any, str | None]:
     """The estimator that the options describe, and its column of labels if it needs one."""
     import bigsubspace as bs
+    from bigsubspace.estimators.names import new_subspace
 
-    if subspace == "pca":
+    # A subspace that uses labels has a natural size and a rule of its own. Any other needs both.
+    uses_labels = new_subspace(subspace)._method().uses_labels
+    if not uses_labels:
         n, pixels = len(dataset.images), dataset.images.size // len(dataset.images)
-        dimensions = dimensions or max(min(DEFAULT_PCA_DIMENSIONS, n // 2, pixels), 1)
-        if chosen.label != "label" or label_of(dataset):
+        dimensions = dimensions or max(min(DEFAULT_DIMENSIONS, n // 2, pixels), 1)
+        if chosen.label != "label" or _has_classes(dataset):
             classifier = classifier or "linear"
     spaces, rules = chosen.estimators([subspace], [classifier] if classifier else [])
     estimator = spaces[subspace].set_params(n_components=dimensions)
     if classifier:
         estimator = bs.SubspaceClassifier(estimator, rules[classifier])
-    return estimator, chosen.label if classifier or subspace == "lda" else None
+    return estimator, chosen.label if classifier or uses_labels else None
+
+
+def _has_classes(dataset: "xr.Dataset") -> bool:
+    """Whether its label column tells any two images apart, as that of a lone stack does not."""
+    if (name := label_of(dataset)) is None:
+        return False
+    return bool((dataset[name] != dataset[name][:1].values[0]).any())

@@ -195,6 +195,7 @@ class GramRoute(PrincipalRoute):
         """The rows that stand for the images. Finding them is the first pass."""
         step = partial(_transposed_scatter, len(self.images), self.view.remainder)
         sums = reduce(operator.iadd, (band.reduce("gram", step) for band in self._bands))
+        assert sums is not None
         self.passes += len(self._bands)
         self._gram = Gram.of(sums.scatter(), self.view.standardizes)
         del sums

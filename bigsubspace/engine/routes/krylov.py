@@ -33,7 +33,7 @@ from bigsubspace.engine.routes.protocol import Assignment, solve_each
 
 USUAL_STEPS = 6
 # Vectors drop out as they converge, so a step multiplies about this share of a block.
-USUAL_SHARE = 0.65
+USUAL_SHARE = 0.55
 # Rounding to 16 bits turns an axis by about 2e-5, which is nothing beside a tolerance above this.
 FINEST_ROUNDED = 5e-4
 # Beside its basis and their products, a step holds so many blocks: vectors, errors and their like.
@@ -72,11 +72,12 @@ class KrylovRoute(PrincipalRoute):
         block, basis_rows = 8 * rows * p, min(BASIS_BLOCKS * rows, p)
         in_integers = pays_to_round(self._arithmetic, len(table), np.broadcast_to(0, (rows, p)))
         rate = RATES[2 if in_integers else self._arithmetic.precision.itemsize]
+        n = len(table) * (1 - 1 / max(*self.job.folds, 2) if self.job.folds else 1)
         step = pass_need(
             table.for_partials(searches * block),
             partial=searches * block,
             scratch=streaming_bytes(table, self.view, rows) + block / 2,
-            seconds=len(table) * (searches * 2 * p * rows * USUAL_SHARE / rate + self.view.seconds),
+            seconds=n * searches * 2 * p * rows * USUAL_SHARE / rate + len(table) * self.view.seconds,
             model=searches * block / 2,
         )
         basis_and_products, small_matrices = 2 * 8 * basis_rows * p, 2 * 8 * basis_rows**2
@@ -88,7 +89,7 @@ class KrylovRoute(PrincipalRoute):
             searches * 2 * rows * basis_rows * p * USUAL_SHARE / RATES[8],
         )
         iterating = step.then(algebra).holding(client=held).times(USUAL_STEPS)
-        inside = self._inside_need(table, at_once).holding(client=searches * block)
+        inside = self._inside_need(table, at_once, RATES[2 if in_integers else 8]).holding(client=searches * block)
         return iterating.then(inside).times(batches).then(self._class_means_need())
 
     def subspaces(self, table: Table, assignments: list[Assignment]) -> list[list[Found]]:

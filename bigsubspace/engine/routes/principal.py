@@ -71,7 +71,7 @@ class PrincipalRoute(Route):
         assert size is not None
         return size
 
-    def _inside_need(self, table: Table, at_once: int) -> Need:
+    def _inside_need(self, table: Table, at_once: int, rate: float = RATES[8]) -> Need:
         """The pass for the scatter of the scores of this table's rows, and what is solved in it."""
         inner = [each for each in self.methods if not each.is_principal]
         if not inner:
@@ -84,7 +84,7 @@ class PrincipalRoute(Route):
             table,
             partial=scatters,
             scratch=streaming_bytes(table, scores=max(sizes)) + 3 * scatters / at_once,
-            seconds=len(table) * width * scores / RATES[8],
+            seconds=len(table) * width * scores / rate,
             model=axes,
         )
         size, work = max(x.workspace(m, c) for x, m in zip(inner, sizes, strict=True))
