@@ -20,10 +20,10 @@ from .estimators.lda import LDA as LDA
 from .estimators.pairing import SubspaceClassifier as SubspaceClassifier
 from .estimators.pca import PCA as PCA
 from .estimators.power import YeoJohnson as YeoJohnson
-from .estimators.saving import load as load
 from .estimators.steps import Gabor as Gabor
 from .estimators.steps import Lighting as Lighting
 from .estimators.steps import Mask as Mask
+from .estimators.stored.saving import load as load
 from .evaluation.comparison import compare as compare
 from .evaluation.comparison import plan as plan
 from .evaluation.diagnostics import normality as normality

@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bigsubspace.cli.models import column
+from bigsubspace.cli.options.models import column
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
     import xarray as xr
 
-    from bigsubspace.estimators.predicting import Predicts
+    from bigsubspace.estimators.answers.predicting import Predicts
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Wanted:
         import dask.array as da
         import numpy as np
 
-        from bigsubspace.estimators.predicting import labels_at
+        from bigsubspace.estimators.answers.predicting import labels_at
 
         if self == Wanted():
             return {"prediction": model.predict(dataset.images).data}

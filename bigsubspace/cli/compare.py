@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigsubspace.cli.models import column, model_options, open_test_images
-from bigsubspace.cli.options import (
+from bigsubspace.cli.options.models import column, model_options, open_test_images
+from bigsubspace.cli.options.shared import (
     CLASSIFIERS,
     SUBSPACES,
     cluster_options,
@@ -15,7 +15,7 @@ from bigsubspace.cli.options import (
     force_option,
     json_option,
 )
-from bigsubspace.cli.tuning import named_estimators, variants
+from bigsubspace.cli.options.tuning import named_estimators, variants
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,8 +8,8 @@ import xarray as xr
 from bigsubspace.cli.result_folder import ResultFolder
 from bigsubspace.evaluation.queries import SELECTED, best_points, ranked_points
 from bigsubspace.reporting.summary import cautions, fit_command, headline
-from bigsubspace.storage.failures import redact
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.failures import redact
+from bigsubspace.storage.places.locations import Location
 
 WIDTH = 88
 

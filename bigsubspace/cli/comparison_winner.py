@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from bigsubspace.cli.models import Settings
+from bigsubspace.cli.options.models import Settings
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 def open_comparison(out: str, decided: set[str]) -> "xr.Dataset":
     """The result in the folder `out`, or at it. Options that it has `decided` are refused."""
     from bigsubspace.evaluation.stored_results import open_result
-    from bigsubspace.storage.locations import Location
     from bigsubspace.storage.manifest import read_mark
+    from bigsubspace.storage.places.locations import Location
 
     for parameter in click.get_current_context().command.params:
         if parameter.name in decided and is_given(parameter.name):

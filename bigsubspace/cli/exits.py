@@ -126,7 +126,7 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise
         except (BigsubspaceError, MemoryError, OSError, KeyboardInterrupt) as error:
-            from bigsubspace.storage.failures import redact
+            from bigsubspace.storage.places.failures import redact
 
             message, code = _message_and_code(error)
             tell(redact("\n".join([message, *getattr(error, "__notes__", [])])), code)

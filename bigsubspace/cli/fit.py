@@ -7,8 +7,8 @@ import click
 
 from bigsubspace.cli.comparison_winner import compared_column, open_comparison, with_compared_rows
 from bigsubspace.cli.info import model_facts
-from bigsubspace.cli.models import Settings, column, label_of, model_options
-from bigsubspace.cli.options import (
+from bigsubspace.cli.options.models import Settings, column, label_of, model_options
+from bigsubspace.cli.options.shared import (
     CLASSIFIERS,
     SUBSPACES,
     cluster_options,
@@ -66,9 +66,9 @@ def fit(
 ) -> None:
     """Fit a model to every image of STORE, and save it as MODEL."""
     import bigsubspace as bs
-    from bigsubspace.storage.locations import Location
-    from bigsubspace.storage.publish import check_output
-    from bigsubspace.storage.swap import rehearse_write
+    from bigsubspace.storage.outputs.publish import check_output
+    from bigsubspace.storage.outputs.swap import rehearse_write
+    from bigsubspace.storage.places.locations import Location
 
     chosen = Settings(**settings)
     if comparison is None:

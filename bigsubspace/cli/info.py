@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from bigsubspace.cli.options import emit, json_option
+from bigsubspace.cli.options.shared import emit, json_option
 
 Facts = tuple[dict[str, Any], str]
 CLASSES_SHOWN, DATASET_CLASSES_SHOWN = 12, 50

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from bigsubspace.cli.info import class_facts
-from bigsubspace.cli.options import (
+from bigsubspace.cli.options.shared import (
     LARGE_BYTES,
     MANY_FILES,
     cluster_options,

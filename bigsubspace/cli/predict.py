@@ -6,8 +6,9 @@ import click
 
 from bigsubspace.cli.answer_columns import Wanted
 from bigsubspace.cli.ingest import array_options
-from bigsubspace.cli.models import column, open_images
-from bigsubspace.cli.options import (
+from bigsubspace.cli.options.models import column, open_images
+from bigsubspace.cli.options.row_options import Where, where_option
+from bigsubspace.cli.options.shared import (
     MANY_FILES,
     cluster_options,
     dry_run_option,
@@ -17,7 +18,6 @@ from bigsubspace.cli.options import (
     together,
     use_processes_if,
 )
-from bigsubspace.cli.row_options import Where, where_option
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _apply(
     import bigsubspace as bs
     from bigsubspace.ingestion.choice import ImageChoice
     from bigsubspace.ingestion.exports import export, export_kind
-    from bigsubspace.storage.locations import Location
+    from bigsubspace.storage.places.locations import Location
 
     model = bs.load(saved)
     if not hasattr(model, method):
@@ -159,8 +159,8 @@ def _images_for(
 ) -> "xr.Dataset":
     from bigsubspace.engine.data.intake import vouch_for
     from bigsubspace.ingestion import read_images
-    from bigsubspace.storage.locations import Location
     from bigsubspace.storage.manifest import read_mark
+    from bigsubspace.storage.places.locations import Location
 
     location = Location.of(source)
     if location.is_folder() and read_mark(location):

@@ -10,10 +10,10 @@ from bigsubspace.errors import OutputExistsError
 from bigsubspace.evaluation.judging.winner import MOST_GATHERED
 from bigsubspace.evaluation.predictions import Predictions, predictions_kind
 from bigsubspace.reporting.page import write_report
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import read_mark
-from bigsubspace.storage.publish import check_output, write_csv
-from bigsubspace.storage.swap import rehearse_write
+from bigsubspace.storage.outputs.publish import check_output, write_csv
+from bigsubspace.storage.outputs.swap import rehearse_write
+from bigsubspace.storage.places.locations import Location
 
 if TYPE_CHECKING:
     import xarray as xr

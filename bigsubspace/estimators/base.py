@@ -17,8 +17,8 @@ from bigsubspace.engine.data.provenance import fitting_recipe
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import image_source
-from bigsubspace.estimators.likeness import TrainingImages, named_axes, with_axes_like
+from bigsubspace.estimators.checks.inputs import image_source
+from bigsubspace.estimators.checks.likeness import TrainingImages, named_axes, with_axes_like
 from bigsubspace.ingestion.decoders.decoded import shape_text
 
 Function = Callable[[np.ndarray], np.ndarray]
@@ -58,7 +58,7 @@ class Estimator(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the fitted model as Zarr, without pickle. `force` replaces an earlier output."""
-        from bigsubspace.estimators.saving import save
+        from bigsubspace.estimators.stored.saving import save
 
         self._check_fitted()
         save(self, path, force)

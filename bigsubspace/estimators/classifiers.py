@@ -15,8 +15,10 @@ from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.engine.planning import make_plan
 from bigsubspace.errors import InputError
+from bigsubspace.estimators.answers.predicting import PredictsLogs
+from bigsubspace.estimators.answers.searching import Searches
 from bigsubspace.estimators.base import Estimator
-from bigsubspace.estimators.inputs import (
+from bigsubspace.estimators.checks.inputs import (
     check_choice,
     check_count,
     check_fraction,
@@ -24,8 +26,6 @@ from bigsubspace.estimators.inputs import (
     count_labels,
     image_source,
 )
-from bigsubspace.estimators.predicting import PredictsLogs
-from bigsubspace.estimators.searching import Searches
 
 
 class Classifier(Estimator):

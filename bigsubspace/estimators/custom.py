@@ -7,8 +7,8 @@ from bigsubspace.core.rules.protocol import Rule, RuleMethod
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.engine.jobs import DEFAULT_TOL
 from bigsubspace.errors import InputError
+from bigsubspace.estimators.answers.predicting import Predicts
 from bigsubspace.estimators.classifiers import Classifier
-from bigsubspace.estimators.predicting import Predicts
 from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 

@@ -12,9 +12,9 @@ from bigsubspace.core.subspaces.projection import Projection, Reconstruction
 from bigsubspace.core.subspaces.protocol import DataShape, Subspace
 from bigsubspace.engine.jobs import DEFAULT_TOL
 from bigsubspace.errors import InputError, TooFewImagesError
+from bigsubspace.estimators.answers.predicting import PredictsLogs
 from bigsubspace.estimators.base import Function
-from bigsubspace.estimators.inputs import check_count, check_fraction, class_priors
-from bigsubspace.estimators.predicting import PredictsLogs
+from bigsubspace.estimators.checks.inputs import check_count, check_fraction, class_priors
 from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 

@@ -9,9 +9,9 @@ from sklearn.base import clone, is_classifier
 from bigsubspace.core.rules.protocol import RuleMethod
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError
+from bigsubspace.estimators.checks.inputs import check_choice
 from bigsubspace.estimators.classifiers import GaussianML, KNeighbors, NearestCentroid, overridden
 from bigsubspace.estimators.custom import LinearSubspace, RuleClassifier
-from bigsubspace.estimators.inputs import check_choice
 from bigsubspace.estimators.lda import LDA
 from bigsubspace.estimators.pca import PCA
 from bigsubspace.estimators.subspace import SubspaceEstimator

@@ -19,11 +19,16 @@ from bigsubspace.engine.data.shuffle import mixed_features
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
+from bigsubspace.estimators.answers.searching import Searches, innermost_of
 from bigsubspace.estimators.base import Estimator, Function
+from bigsubspace.estimators.checks.inputs import (
+    check_count,
+    check_score_dtype,
+    count_labels,
+    image_source,
+)
 from bigsubspace.estimators.classifiers import is_own
-from bigsubspace.estimators.inputs import check_count, check_score_dtype, count_labels, image_source
 from bigsubspace.estimators.names import inner_classifier, new_classifier, new_subspace
-from bigsubspace.estimators.searching import Searches, innermost_of
 from bigsubspace.estimators.sklearn_rules import (
     ForeignRule,
     distance_gauge,

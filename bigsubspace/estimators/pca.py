@@ -10,7 +10,7 @@ from bigsubspace.core.subspaces.projection import Reconstruction
 from bigsubspace.core.subspaces.protocol import DataShape, Subspace
 from bigsubspace.engine.jobs import DEFAULT_TOL
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import check_count, check_fraction
+from bigsubspace.estimators.checks.inputs import check_count, check_fraction
 from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.estimators.subspace import Seed, SubspaceEstimator
 

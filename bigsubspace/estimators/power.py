@@ -6,10 +6,10 @@ import numpy as np
 
 from bigsubspace.core.rules.power import PowerMethod, PowerRule, PowerTransform
 from bigsubspace.errors import InputError
+from bigsubspace.estimators.answers.searching import Searches, innermost_of
+from bigsubspace.estimators.checks.inputs import image_source, like
 from bigsubspace.estimators.classifiers import Classifier, is_own
-from bigsubspace.estimators.inputs import image_source, like
 from bigsubspace.estimators.names import inner_classifier, new_classifier
-from bigsubspace.estimators.searching import Searches, innermost_of
 
 
 class YeoJohnson(Searches, Classifier):

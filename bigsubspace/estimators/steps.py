@@ -19,7 +19,7 @@ from bigsubspace.engine.data.intake import in_standard_order, is_labelled
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import check_count, image_source, like, pixel_dims
+from bigsubspace.estimators.checks.inputs import check_count, image_source, like, pixel_dims
 
 
 class StepTransformer(TransformerMixin, BaseEstimator):

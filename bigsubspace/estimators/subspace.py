@@ -23,7 +23,7 @@ from bigsubspace.engine.routes.covariance import scatter_sums, solve_scatter
 from bigsubspace.engine.training import Trained, required
 from bigsubspace.errors import InputError, TooFewImagesError
 from bigsubspace.estimators.base import Estimator
-from bigsubspace.estimators.inputs import (
+from bigsubspace.estimators.checks.inputs import (
     check_choice,
     check_fraction,
     check_score_dtype,

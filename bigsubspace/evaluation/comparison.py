@@ -17,8 +17,8 @@ from bigsubspace.engine.plans import Plan
 from bigsubspace.engine.training import Trainer
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Estimator
-from bigsubspace.estimators.inputs import check_choice
-from bigsubspace.estimators.likeness import check_test_scale
+from bigsubspace.estimators.checks.inputs import check_choice
+from bigsubspace.estimators.checks.likeness import check_test_scale
 from bigsubspace.estimators.steps import Preprocess
 from bigsubspace.evaluation.needs import comparison_need
 from bigsubspace.evaluation.predictions import Predictions, predictions_kind
@@ -27,8 +27,8 @@ from bigsubspace.evaluation.running import run_comparison
 from bigsubspace.evaluation.setup import Comparison, set_up
 from bigsubspace.evaluation.winning_model import describe_estimators
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.locations import Location, Url
-from bigsubspace.storage.swap import rehearse_write
+from bigsubspace.storage.outputs.swap import rehearse_write
+from bigsubspace.storage.places.locations import Location, Url
 
 
 def compare(

@@ -19,7 +19,7 @@ from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.survey import Survey
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import count_labels, image_source
+from bigsubspace.estimators.checks.inputs import count_labels, image_source
 from bigsubspace.estimators.subspace import seed_of
 
 OVERALL = "(all)"

@@ -17,7 +17,7 @@ from bigsubspace.evaluation.splitting.units import count_tested
 from bigsubspace.ingestion.exports import export_kind, write_table
 from bigsubspace.storage.arrays import ShardedArray, StoredArray, stored_behind
 from bigsubspace.storage.dataset import DATASET, open_columns
-from bigsubspace.storage.locations import Url
+from bigsubspace.storage.places.locations import Url
 from bigsubspace.storage.row_choice import RowChoice
 
 T = TypeVar("T")

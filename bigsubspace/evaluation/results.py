@@ -9,7 +9,7 @@ import xarray as xr
 
 from bigsubspace.core.subspaces.protocol import Found, Subspace
 from bigsubspace.engine.jobs import Job
-from bigsubspace.estimators.inputs import pixel_dims
+from bigsubspace.estimators.checks.inputs import pixel_dims
 from bigsubspace.evaluation.judging.grid import MOST_PAIRED_POINTS, Outcome
 from bigsubspace.evaluation.judging.tally import (
     MISTAKE,

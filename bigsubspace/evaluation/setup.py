@@ -14,7 +14,7 @@ from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.jobs import Job, Pairing
 from bigsubspace.engine.planning import ROUTES
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import (
+from bigsubspace.estimators.checks.inputs import (
     check_choice,
     check_count,
     column_source,

@@ -5,7 +5,7 @@ import xarray as xr
 
 from bigsubspace.errors import InputError
 from bigsubspace.evaluation.queries import POINT, SELECTED, chance_levels
-from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.places.locations import Location, Url
 from bigsubspace.storage.serialize import load_arrays, save_arrays
 
 

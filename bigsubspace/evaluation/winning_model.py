@@ -8,12 +8,12 @@ from sklearn.base import BaseEstimator, clone
 
 from bigsubspace.core.answers.calibration import Calibration
 from bigsubspace.errors import InputError
+from bigsubspace.estimators.checks.inputs import image_source
 from bigsubspace.estimators.custom import LinearSubspace
-from bigsubspace.estimators.descriptions import description_of, from_description, from_repr
-from bigsubspace.estimators.inputs import image_source
 from bigsubspace.estimators.lda import LDA
 from bigsubspace.estimators.pairing import SubspaceClassifier
 from bigsubspace.estimators.steps import listed_steps
+from bigsubspace.estimators.stored.descriptions import description_of, from_description, from_repr
 from bigsubspace.evaluation.queries import winner
 from bigsubspace.evaluation.setup import Comparison
 

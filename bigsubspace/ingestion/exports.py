@@ -14,8 +14,8 @@ from bigsubspace.engine.runtime.resources import present_resources
 from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.writing import write_columns
-from bigsubspace.storage.locations import Location, Url
-from bigsubspace.storage.publish import check_output, write_csv
+from bigsubspace.storage.outputs.publish import check_output, write_csv
+from bigsubspace.storage.places.locations import Location, Url
 
 if TYPE_CHECKING:
     import xarray as xr

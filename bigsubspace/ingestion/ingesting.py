@@ -28,11 +28,11 @@ from bigsubspace.ingestion.storing.targets import (
     recipe_of,
 )
 from bigsubspace.storage.dataset import DATASET, open_columns
-from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import Manifest, read_mark
-from bigsubspace.storage.publish import check_output
+from bigsubspace.storage.outputs.publish import check_output
+from bigsubspace.storage.outputs.transaction import Draft
+from bigsubspace.storage.places.locations import Location, Url
 from bigsubspace.storage.shards import Layout
-from bigsubspace.storage.transaction import Draft
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -20,7 +20,7 @@ from bigsubspace.ingestion.formats import (
 )
 from bigsubspace.ingestion.found_images import FoundImages
 from bigsubspace.ingestion.stacks.collecting import stacks_in_file, stacks_in_folder, stacks_in_zarr
-from bigsubspace.storage.locations import ZARR_DOCUMENTS, Location
+from bigsubspace.storage.places.locations import ZARR_DOCUMENTS, Location
 
 _ARCHIVE_ENDING = re.compile(r"(\.tar)?\.\w+$")
 

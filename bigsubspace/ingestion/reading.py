@@ -21,7 +21,7 @@ from bigsubspace.ingestion.preparation.recipes import Recipe
 from bigsubspace.ingestion.stacks.stack_rows import StackRows
 from bigsubspace.ingestion.storing.filling import NumberedRows
 from bigsubspace.ingestion.storing.targets import IMAGE_DIMS
-from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.places.locations import Location, Url
 
 if TYPE_CHECKING:
     import xarray as xr

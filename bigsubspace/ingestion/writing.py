@@ -23,9 +23,9 @@ from bigsubspace.ingestion.storing.targets import (
 )
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.dataset import DATASET, open_columns
-from bigsubspace.storage.locations import Location, Url
+from bigsubspace.storage.outputs.transaction import ArrayWriter, Draft
+from bigsubspace.storage.places.locations import Location, Url
 from bigsubspace.storage.shards import Layout
-from bigsubspace.storage.transaction import ArrayWriter, Draft
 from bigsubspace.storage.values import storable, storable_dtype
 
 if TYPE_CHECKING:

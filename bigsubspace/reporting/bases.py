@@ -9,9 +9,9 @@ from bigsubspace.core.steps.view import View
 from bigsubspace.core.subspaces.projection import Projection, Reconstruction
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.descriptions import from_description
-from bigsubspace.estimators.inputs import check_choice
+from bigsubspace.estimators.checks.inputs import check_choice
 from bigsubspace.estimators.steps import ListedStep, listed_steps, view_of
+from bigsubspace.estimators.stored.descriptions import from_description
 from bigsubspace.estimators.subspace import SubspaceEstimator
 from bigsubspace.evaluation.queries import check_result
 

@@ -12,7 +12,7 @@ from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.survey import fetch_rows
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import BigsubspaceError, InputError
-from bigsubspace.estimators.inputs import column_source, image_source, shape_text
+from bigsubspace.estimators.checks.inputs import column_source, image_source, shape_text
 from bigsubspace.evaluation.diagnostics import labelled_table
 from bigsubspace.evaluation.queries import Point, check_defined, ranked_points
 from bigsubspace.storage.dataset import DATASET, open_columns

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigsubspace.errors import BigsubspaceError, StoreError
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import Manifest, read_mark
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.shards import DamagedShardError, Layout, stamp_of
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class StoredArray(ABC):
 
         With `sparse`, the absent chunks of another program's array hold its fill value.
         """
-        from bigsubspace.storage.foreign_zarr import wrap
+        from bigsubspace.storage.foreign.foreign_zarr import wrap
 
         return wrap(array, sparse)
 

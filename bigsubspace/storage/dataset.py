@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from bigsubspace.errors import StoreError
 from bigsubspace.storage.arrays import ShardedArray
 from bigsubspace.storage.chosen_rows import chosen_arrays
-from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import DOCUMENT, Manifest
+from bigsubspace.storage.places.locations import Location, Url
 from bigsubspace.storage.row_choice import RowChoice
 
 if TYPE_CHECKING:

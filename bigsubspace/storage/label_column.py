@@ -9,8 +9,8 @@ import numpy as np
 
 from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import Manifest
+from bigsubspace.storage.places.locations import Location, Url
 
 ROWS_JUDGED = 100_000
 

@@ -11,7 +11,7 @@ from typing import Any
 import google_crc32c
 
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 # The version in which each kind of output is written, where it is not 1. Earlier ones are read too.
 FORMAT_VERSIONS = {"model": 2, "result": 2}

@@ -8,10 +8,10 @@ import numpy as np
 
 from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import MARK, Manifest
+from bigsubspace.storage.outputs.transaction import Draft
+from bigsubspace.storage.places.locations import Location, Url
 from bigsubspace.storage.shards import Layout
-from bigsubspace.storage.transaction import Draft
 from bigsubspace.storage.values import storable
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import bigsubspace as bs
-from bigsubspace.cli import main, options
+from bigsubspace.cli import main
+from bigsubspace.cli.options import shared as options
 from bigsubspace.estimators.names import CLASSIFIERS, SUBSPACES
 
 

@@ -182,7 +182,7 @@ def failing(function, when):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("bigsubspace.storage.failures.RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("bigsubspace.storage.places.failures.RETRY_PAUSES", (0, 0, 0))
     with dask.config.set(num_workers=1):
         yield
 

@@ -17,8 +17,8 @@ import bigsubspace as bs
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion import read_images
 from bigsubspace.ingestion.stacks import collecting, flat_array, hdf5, matlab
-from bigsubspace.storage import locations
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places import locations
+from bigsubspace.storage.places.locations import Location
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.integers(0, 4096, (200, 64, 48), np.uint16)

@@ -12,7 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import bigsubspace as bs
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion import ingesting
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 
 def test_one_repeat_among_many_recurring_paths_is_refused(tree, tmp_path):

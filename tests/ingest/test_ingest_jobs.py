@@ -22,12 +22,12 @@ from bigsubspace.cli import main
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
 from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.dataset import verify
-from bigsubspace.storage.transaction import ArrayWriter
+from bigsubspace.storage.outputs.transaction import ArrayWriter
 
 SIDE = 256  # Eight such images fill a shard.
 KILLED_AFTER_THREE_SHARDS = f"""
 import os, signal, sys, dask, bigsubspace as bs
-from bigsubspace.storage.transaction import ArrayWriter
+from bigsubspace.storage.outputs.transaction import ArrayWriter
 
 write, calls = ArrayWriter.write, []
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import bigsubspace as bs
 from bigsubspace.cli import main
-from bigsubspace.cli.steps import STEP_NAMES, steps_of
+from bigsubspace.cli.options.steps import STEP_NAMES, steps_of
 from bigsubspace.estimators.steps import STEPS
 from tests.steps.cases import KEEP
 

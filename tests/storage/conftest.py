@@ -5,7 +5,7 @@ import uuid
 import fsspec
 import pytest
 
-from bigsubspace.storage import swap
+from bigsubspace.storage.outputs import swap
 from tests.failure.conftest import s3_server
 from tests.storage.servers import Files, Gateway, serving
 
@@ -14,7 +14,7 @@ __all__ = ["s3_server"]
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("bigsubspace.storage.failures.RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("bigsubspace.storage.places.failures.RETRY_PAUSES", (0, 0, 0))
     monkeypatch.setattr(swap, "COPY_PAUSES", (0, 0, 0))
 
 

@@ -13,12 +13,12 @@ import pytest
 import bigsubspace as bs
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
 from bigsubspace.storage.dataset import verify
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import Manifest
-from bigsubspace.storage.publish import check_output, write_csv, write_file
+from bigsubspace.storage.outputs.publish import check_output, write_csv, write_file
+from bigsubspace.storage.outputs.transaction import Draft
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.serialize import save_tree
 from bigsubspace.storage.shards import Layout
-from bigsubspace.storage.transaction import Draft
 
 OLD, NEW = np.random.default_rng(0).integers(0, 256, (2, 200, 64, 64), np.uint8)
 

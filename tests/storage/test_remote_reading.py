@@ -17,7 +17,7 @@ import bigsubspace as bs
 from bigsubspace.cli import main
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.dataset import verify
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 from tests.storage.servers import s3_error, zarr_store
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (30, 8, 8), np.uint8)
@@ -140,7 +140,7 @@ def test_a_servers_fault_is_not_taken_for_damage(dataset, web, tmp_path, answer,
 
 def test_a_large_file_needs_a_server_that_sends_ranges(dataset, web, monkeypatch):
     web.is_plain = True
-    monkeypatch.setattr("bigsubspace.storage.web.MOST_BYTES_WITHOUT_RANGES", 1000)
+    monkeypatch.setattr("bigsubspace.storage.places.web.MOST_BYTES_WITHOUT_RANGES", 1000)
     with pytest.raises(StoreError, match="ignores Range requests"):
         bs.open_dataset(dataset).load()
 
@@ -192,7 +192,7 @@ def test_a_protocol_for_reading_is_not_written(web, protocol):
 def windows(monkeypatch):
     """The path rules of Windows, for `Location` and fsspec."""
     fake = SimpleNamespace(**vars(os) | {"path": ntpath, "sep": "\\", "getcwd": lambda: r"C:\me"})
-    monkeypatch.setattr("bigsubspace.storage.locations.os", fake)
+    monkeypatch.setattr("bigsubspace.storage.places.locations.os", fake)
     monkeypatch.setattr("fsspec.implementations.local.os", fake)
 
 

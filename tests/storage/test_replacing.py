@@ -14,8 +14,8 @@ import bigsubspace as bs
 from bigsubspace.cli import main
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
 from bigsubspace.storage.dataset import verify
-from bigsubspace.storage.locations import Location
-from bigsubspace.storage.publish import check_output
+from bigsubspace.storage.outputs.publish import check_output
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.serialize import load_tree, save_tree
 from tests.storage.servers import no_fault, s3_error, zarr_store
 
@@ -111,7 +111,7 @@ def test_a_copy_that_is_made_late_is_waited_for(tmp_path, monkeypatch):
 
     bs.write_dataset(store, OLD)
     monkeypatch.setattr(Location, "copy_from", start_copy)
-    monkeypatch.setattr("bigsubspace.storage.swap.time.sleep", pass_time)
+    monkeypatch.setattr("bigsubspace.storage.outputs.swap.time.sleep", pass_time)
     assert_array_equal(bs.write_dataset(store, NEW, force=True).images, NEW)
     assert_settled(store, NEW)
 

@@ -14,9 +14,9 @@ from zarr.codecs import BloscCodec
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.storage import locations
 from bigsubspace.storage.arrays import StoredArray, stored_behind
 from bigsubspace.storage.dataset import verify
+from bigsubspace.storage.places import locations
 
 IMAGES = np.random.default_rng(0).integers(0, 64, (300, 64, 64), np.uint8)
 LABELS = np.arange(300).astype(str)
@@ -130,7 +130,7 @@ def test_a_passing_error_is_retried(store, monkeypatch, failures, succeeds):
             raise errors.pop()
         return fetch(*arguments, **options)
 
-    monkeypatch.setattr("bigsubspace.storage.failures.RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("bigsubspace.storage.places.failures.RETRY_PAUSES", (0, 0, 0))
     monkeypatch.setattr(LocalFileSystem, "cat_file", flaky)
     if succeeds:
         np.testing.assert_array_equal(stored.read(0, 9), IMAGES[:9])

@@ -15,7 +15,7 @@ from dask.layers import ArrayChunkShapeDep
 
 from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import StoredArray, stored_behind
-from bigsubspace.storage.sliced import Hdf5Array, SlicedArray, checked_block, unmasked
+from bigsubspace.storage.foreign.sliced import Hdf5Array, SlicedArray, checked_block, unmasked
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -171,7 +171,7 @@ def _with_checked_stores(array: da.Array) -> da.Array:
 
 
 def _checked_reader(reader: object, is_bare: bool = True) -> object:
-    from bigsubspace.storage.foreign_zarr import with_checks
+    from bigsubspace.storage.foreign.foreign_zarr import with_checks
 
     if _is_instance(reader, "zarr", "Array"):
         # `dask.array.from_zarr` is how a user says that another program's array is sparse.

@@ -77,7 +77,8 @@ class KrylovRoute(PrincipalRoute):
             table.for_partials(searches * block),
             partial=searches * block,
             scratch=streaming_bytes(table, self.view, rows) + block / 2,
-            seconds=n * searches * 2 * p * rows * USUAL_SHARE / rate + len(table) * self.view.seconds,
+            seconds=n * searches * 2 * p * rows * USUAL_SHARE / rate
+            + len(table) * self.view.seconds,
             model=searches * block / 2,
         )
         basis_and_products, small_matrices = 2 * 8 * basis_rows * p, 2 * 8 * basis_rows**2
@@ -89,7 +90,9 @@ class KrylovRoute(PrincipalRoute):
             searches * 2 * rows * basis_rows * p * USUAL_SHARE / RATES[8],
         )
         iterating = step.then(algebra).holding(client=held).times(USUAL_STEPS)
-        inside = self._inside_need(table, at_once, RATES[2 if in_integers else 8]).holding(client=searches * block)
+        inside = self._inside_need(table, at_once, RATES[2 if in_integers else 8]).holding(
+            client=searches * block
+        )
         return iterating.then(inside).times(batches).then(self._class_means_need())
 
     def subspaces(self, table: Table, assignments: list[Assignment]) -> list[list[Found]]:

@@ -18,7 +18,7 @@ from bigsubspace import __version__
 from bigsubspace.engine.runtime.fingerprints import fingerprint
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.arrays import unseen
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 T = TypeVar("T")
 

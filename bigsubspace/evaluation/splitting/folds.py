@@ -15,7 +15,7 @@ from bigsubspace.engine.data.passes import ALWAYS_TRAIN, UNUSED
 from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import column_source
+from bigsubspace.estimators.checks.inputs import column_source
 from bigsubspace.evaluation.splitting import fold_rules
 from bigsubspace.evaluation.splitting.copies import Ties
 

@@ -24,7 +24,7 @@ from bigsubspace.ingestion.files.source_file import (
     version_of,
 )
 from bigsubspace.storage.arrays import unseen
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 MAX_MEMBER_BYTES = 2 << 30
 

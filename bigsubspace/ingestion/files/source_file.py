@@ -18,7 +18,7 @@ from fsspec.compression import compr
 from bigsubspace.engine.runtime.checkpoints import active_checkpoint
 from bigsubspace.errors import InputError
 from bigsubspace.storage.arrays import unseen
-from bigsubspace.storage.locations import Location, redact
+from bigsubspace.storage.places.locations import Location, redact
 
 EXPANSION_RATIO = 200
 EXPANSION_FLOOR = 4 << 30

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.labelling.text import plain_text
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.labelling.cells import CellGrid, Line, read_grids
 from bigsubspace.ingestion.labelling.file_names import FileNames
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 LABEL_HEADINGS = ("label", "labels", "class", "category", "target")
 _KNOWN_COLUMNS = ("path", "label")

@@ -20,7 +20,7 @@ from bigsubspace.ingestion.labelling.file_names import FileNames
 from bigsubspace.ingestion.labelling.label_tables import read_table
 from bigsubspace.ingestion.labelling.text import plain_text, text_column
 from bigsubspace.ingestion.stacks.collecting import labels_in_array
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 # The axes of a TIFF file on which a frame of another file, which lacks them, is at 0.
 _USUAL_AXES = ("t", "z", "series")

@@ -22,7 +22,7 @@ from bigsubspace.ingestion.labelling.columns import check_count
 from bigsubspace.ingestion.stacks.contents import WHOLE_FILE, Contents
 from bigsubspace.ingestion.stacks.idx import labels_beside
 from bigsubspace.ingestion.stacks.stack_rows import Stack, StackRows
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.values import storable
 
 _FILES_A_TASK = 64

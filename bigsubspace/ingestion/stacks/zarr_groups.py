@@ -14,9 +14,9 @@ from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.files.source_file import version_of
 from bigsubspace.ingestion.stacks.contents import WHOLE_FILE, Contents, SourceArray
 from bigsubspace.storage.arrays import StoredArray
-from bigsubspace.storage.failures import redact
-from bigsubspace.storage.locations import Location
-from bigsubspace.storage.zarr_store import LocationStore
+from bigsubspace.storage.places.failures import redact
+from bigsubspace.storage.places.locations import Location
+from bigsubspace.storage.places.zarr_store import LocationStore
 
 
 class ZarrArray(SourceArray):

@@ -11,10 +11,10 @@ from bigsubspace.ingestion.files.source_file import SourceFile
 from bigsubspace.ingestion.preparation.image_rows import RUN_BYTES, Faults, ImageRows, Preparation
 from bigsubspace.ingestion.storing.targets import declare
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import PENDING
+from bigsubspace.storage.outputs.transaction import ArrayWriter, Draft
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.shards import Layout
-from bigsubspace.storage.transaction import ArrayWriter, Draft
 
 
 @dataclass(frozen=True)

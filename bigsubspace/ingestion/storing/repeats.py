@@ -8,9 +8,9 @@ from bigsubspace.errors import InputError
 from bigsubspace.ingestion.preparation.image_rows import ImageRows, Preparation
 from bigsubspace.ingestion.storing.filling import NumberedRows
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import Manifest
-from bigsubspace.storage.transaction import Draft
+from bigsubspace.storage.outputs.transaction import Draft
+from bigsubspace.storage.places.locations import Location
 
 _CHUNKS_KEPT = 16
 

@@ -9,10 +9,10 @@ import numpy as np
 from bigsubspace.errors import InputError
 from bigsubspace.ingestion.decoders.decoded import shape_text
 from bigsubspace.storage.dataset import DATASET
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import Manifest
+from bigsubspace.storage.outputs.transaction import ArrayWriter, Draft
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.shards import Layout
-from bigsubspace.storage.transaction import ArrayWriter, Draft
 
 IMAGE_DIMS = {2: ("feature",), 3: ("y", "x"), 4: ("y", "x", "channel")}
 

@@ -19,7 +19,7 @@ from bigsubspace.reporting.figures.chart import Chart
 from bigsubspace.reporting.figures.confusion import Confusion
 from bigsubspace.reporting.figures.montage import Montage
 from bigsubspace.reporting.summary import point_text
-from bigsubspace.storage.failures import redact
+from bigsubspace.storage.places.failures import redact
 
 BASIS_IMAGES = 10
 MOST_VIEWS = 4

@@ -8,7 +8,7 @@ from bigsubspace.errors import InputError
 from bigsubspace.evaluation.winning_model import best_model
 from bigsubspace.reporting.originals import row_choices
 from bigsubspace.reporting.summary import fit_command
-from bigsubspace.storage.failures import redact
+from bigsubspace.storage.places.failures import redact
 from bigsubspace.storage.row_choice import RowChoice
 
 # Of a result in the folder of `bigsubspace compare`, and the one proposed for a result in memory.

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from bigsubspace.estimators.inputs import shape_text
+from bigsubspace.estimators.checks.inputs import shape_text
 from bigsubspace.evaluation.queries import Point, class_table, mcnemar
 from bigsubspace.reporting.evidence import Evidence
 from bigsubspace.reporting.originals import row_choices
 from bigsubspace.reporting.page.exhibits import mistakes_heading, which_classes
 from bigsubspace.reporting.summary import UNDEFINED, Summary, p_text, point_text, rates_at
-from bigsubspace.storage.failures import redact
+from bigsubspace.storage.places.failures import redact
 
 MOST_PAIRINGS = 8
 # Of more classes than this, only the `WORST_CLASSES` are listed.

@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bigsubspace.engine.data.survey import Sharing
-from bigsubspace.estimators.inputs import shape_text
+from bigsubspace.estimators.checks.inputs import shape_text
 from bigsubspace.evaluation.queries import ranked_points
 from bigsubspace.reporting.bases import bases_of
 from bigsubspace.reporting.evidence import Evidence, gather_evidence
@@ -23,8 +23,8 @@ from bigsubspace.reporting.page.next_step import next_steps
 from bigsubspace.reporting.page.sections import best_first, scored, sections_of
 from bigsubspace.reporting.page.tables import run_facts
 from bigsubspace.reporting.summary import summary
-from bigsubspace.storage.locations import Location, Url
-from bigsubspace.storage.publish import check_output, write_file
+from bigsubspace.storage.outputs.publish import check_output, write_file
+from bigsubspace.storage.places.locations import Location, Url
 
 Given = ArrayLike | tuple[ArrayLike, ArrayLike] | None
 

@@ -10,7 +10,7 @@ from bigsubspace.engine.data.sources import Source
 from bigsubspace.engine.data.survey import Survey, fetch_rows
 from bigsubspace.engine.data.tables import Table
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import check_count, image_source, shape_text
+from bigsubspace.estimators.checks.inputs import check_count, image_source, shape_text
 from bigsubspace.evaluation.diagnostics import labelled_table
 from bigsubspace.evaluation.queries import Point, chosen_point
 from bigsubspace.reporting.bases import Basis, basis_of

@@ -11,7 +11,7 @@ from bigsubspace.core.normality import MOST_ROWS
 from bigsubspace.core.sampling import Sample
 from bigsubspace.engine.data.survey import Survey
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import check_count
+from bigsubspace.estimators.checks.inputs import check_count
 from bigsubspace.evaluation.diagnostics import labelled_table, score_source
 from bigsubspace.reporting.classes import ShownClasses
 from bigsubspace.reporting.figures.chart import MOST_COLORS

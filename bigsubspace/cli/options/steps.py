@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bigsubspace.cli.options import Command, together
+from bigsubspace.cli.options.shared import Command, together
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def _weights(url: str) -> "np.ndarray":
     from bigsubspace.ingestion.decoders.decoded import BadImageError
     from bigsubspace.ingestion.decoders.decoding import decoded, open_frames
     from bigsubspace.ingestion.preparation.recipes import Recipe
-    from bigsubspace.storage.locations import Location
+    from bigsubspace.storage.places.locations import Location
 
     if (content := Location.of(url).read()) is None:
         raise InputError(f"There is no mask at {url}. Give an image file or a .npy array.")

@@ -7,8 +7,8 @@ from sklearn.utils.metaestimators import available_if
 
 from bigsubspace.core.answers.shortlists import neighbor_dtype, neighbor_records
 from bigsubspace.errors import InputError
-from bigsubspace.estimators.inputs import check_count, like
-from bigsubspace.estimators.predicting import Predicts
+from bigsubspace.estimators.answers.predicting import Predicts
+from bigsubspace.estimators.checks.inputs import check_count, like
 
 
 def innermost_of(classifier: Any) -> Any:

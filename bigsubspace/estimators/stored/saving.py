@@ -18,7 +18,7 @@ from bigsubspace.core.steps.function import name_of
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.estimators.base import Estimator
-from bigsubspace.estimators.inputs import check_score_dtype
+from bigsubspace.estimators.checks.inputs import check_score_dtype
 from bigsubspace.estimators.steps import Mask, listed_steps, plain_weights
 from bigsubspace.estimators.subspace import SubspaceEstimator
 from bigsubspace.storage.serialize import load_tree, save_tree

@@ -14,9 +14,9 @@ from contextlib import suppress
 from functools import partial
 
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.storage.local_files import PARTIAL_SUFFIX
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import DOCUMENT, PENDING, Manifest, members_of, read_mark
+from bigsubspace.storage.places.local_files import PARTIAL_SUFFIX
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.shards import DamagedShardError, Layout, stamp_of
 
 # Seconds between looks at a copy that the server has accepted and not yet made.

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 import bigsubspace
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.names import CLASSIFIERS
-from bigsubspace.estimators.saving import from_tree, to_tree
+from bigsubspace.estimators.stored.saving import from_tree, to_tree
 from bigsubspace.storage.serialize import text_of_tree, tree_of_text
 
 

@@ -12,8 +12,8 @@ from zarr.storage import StorePath
 
 from bigsubspace.errors import StoreError
 from bigsubspace.storage.arrays import unseen
+from bigsubspace.storage.places.zarr_store import ReadOnlyStore
 from bigsubspace.storage.shards import NO_CHUNK
-from bigsubspace.storage.zarr_store import ReadOnlyStore
 
 _BLOSC_HEADER = 16
 _BLOSC_LENGTH = slice(12, 16)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.storage.arrays import StoredArray
-from bigsubspace.storage.packed_values import Packing
+from bigsubspace.storage.foreign.packed_values import Packing
 
 if TYPE_CHECKING:
     import h5py

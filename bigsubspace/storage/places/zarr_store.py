@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.places.locations import Location
 
 # What is looked for in a group, whatever its index page shows: a web server need not have one.
 USUAL_ARRAYS = ("images", "label", "labels", "path")

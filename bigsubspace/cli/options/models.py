@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigsubspace.cli.options import LARGE_BYTES, Command, together, use_processes_if
-from bigsubspace.cli.row_options import Where, min_class_size_option, where_option
-from bigsubspace.cli.steps import step_options, steps_of
+from bigsubspace.cli.options.row_options import Where, min_class_size_option, where_option
+from bigsubspace.cli.options.shared import LARGE_BYTES, Command, together, use_processes_if
+from bigsubspace.cli.options.steps import step_options, steps_of
 from bigsubspace.errors import InputError
 
 if TYPE_CHECKING:

@@ -17,8 +17,6 @@ import numpy as np
 
 from bigsubspace.errors import BigsubspaceError, InputError, StoreError
 from bigsubspace.storage.arrays import ShardedArray
-from bigsubspace.storage.local_files import PARTIAL_SUFFIX
-from bigsubspace.storage.locations import Location
 from bigsubspace.storage.manifest import (
     DOCUMENT,
     PENDING,
@@ -28,9 +26,11 @@ from bigsubspace.storage.manifest import (
     members_of,
     read_mark,
 )
-from bigsubspace.storage.publish import check_output
+from bigsubspace.storage.outputs.publish import check_output
+from bigsubspace.storage.outputs.swap import TRIAL, finish_swap, rehearse_swap, remove_array
+from bigsubspace.storage.places.local_files import PARTIAL_SUFFIX
+from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.shards import Layout, stamp_of
-from bigsubspace.storage.swap import TRIAL, finish_swap, rehearse_swap, remove_array
 
 _CLAIM = f"{PENDING}/claim.json"
 

@@ -19,7 +19,7 @@ from bigsubspace.engine.data.tables import Table
 from bigsubspace.engine.runtime.tasks import compute
 from bigsubspace.errors import InputError
 from bigsubspace.estimators.base import Function
-from bigsubspace.estimators.inputs import check_count, column_source, count_labels, like
+from bigsubspace.estimators.checks.inputs import check_count, column_source, count_labels, like
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,12 +8,12 @@ from zarr.storage import FsspecStore, LocalStore
 
 from bigsubspace.errors import BigsubspaceError, StoreError
 from bigsubspace.storage.arrays import ShardedArray, StoredArray
-from bigsubspace.storage.checked_store import CheckedStore
-from bigsubspace.storage.failures import AccessDeniedError, redact, retried
-from bigsubspace.storage.locations import Location
+from bigsubspace.storage.foreign.checked_store import CheckedStore
+from bigsubspace.storage.foreign.packed_values import Packing
 from bigsubspace.storage.manifest import AlteredManifestError, Manifest, read_mark
-from bigsubspace.storage.packed_values import Packing
-from bigsubspace.storage.zarr_store import LocationStore
+from bigsubspace.storage.places.failures import AccessDeniedError, redact, retried
+from bigsubspace.storage.places.locations import Location
+from bigsubspace.storage.places.zarr_store import LocationStore
 
 
 def wrap(array: zarr.Array, sparse: bool) -> StoredArray:

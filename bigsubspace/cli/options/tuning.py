@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from bigsubspace.cli.models import Settings
+from bigsubspace.cli.options.models import Settings
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator

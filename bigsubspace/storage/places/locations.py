@@ -16,8 +16,8 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from bigsubspace.errors import InputError
-from bigsubspace.storage import local_files
-from bigsubspace.storage.failures import (
+from bigsubspace.storage.places import local_files
+from bigsubspace.storage.places.failures import (
     ABSENT,
     AccessDeniedError,
     is_denial,
@@ -25,7 +25,7 @@ from bigsubspace.storage.failures import (
     retried,
     service_code,
 )
-from bigsubspace.storage.remote_file import RemoteFile
+from bigsubspace.storage.places.remote_file import RemoteFile
 
 T = TypeVar("T")
 Url: TypeAlias = "str | os.PathLike[str] | Location"
@@ -132,7 +132,7 @@ class Location:
         if self.is_local:
             return LocalFileSystem(), self.url
         if self.is_web:
-            from bigsubspace.storage.web import WebFileSystem  # aiohttp is slow to import.
+            from bigsubspace.storage.places.web import WebFileSystem  # aiohttp is slow to import.
 
             return WebFileSystem(self.url.partition("?")[2], **self.options), self._path
         try:

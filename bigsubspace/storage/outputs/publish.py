@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from bigsubspace.errors import InputError, OutputExistsError
-from bigsubspace.storage.failures import AccessDeniedError
-from bigsubspace.storage.local_files import PARTIAL_SUFFIX, check_folder_of
-from bigsubspace.storage.locations import Location, Url
 from bigsubspace.storage.manifest import DOCUMENT, PENDING, members_of, read_mark
+from bigsubspace.storage.places.failures import AccessDeniedError
+from bigsubspace.storage.places.local_files import PARTIAL_SUFFIX, check_folder_of
+from bigsubspace.storage.places.locations import Location, Url
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bigsubspace.errors import StoreError
 
 if TYPE_CHECKING:
-    from bigsubspace.storage.locations import Location
+    from bigsubspace.storage.places.locations import Location
 
 
 class RemoteFile(io.RawIOBase):

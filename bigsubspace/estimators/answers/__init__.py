@@ -1,0 +1,1 @@
+"""What a fitted classifier can be asked."""

@@ -1,0 +1,1 @@
+"""Checks on what users pass, and on whether images suit a model."""

@@ -1,0 +1,1 @@
+"""Arrays that other software wrote, read with the checks that their format allows."""

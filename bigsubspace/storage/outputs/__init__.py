@@ -1,0 +1,1 @@
+"""Writing an output, and replacing one, so that nothing is ever lost."""
