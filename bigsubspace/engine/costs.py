@@ -9,9 +9,12 @@ from bigsubspace.engine.data.tables import Table
 
 # Multiply-adds a second on one ordinary core, by the bytes of the numbers multiplied.
 RATES = {2: 55e9, 4: 40e9, 8: 20e9}
-READ_RATE = 1e9
+# Bytes a second, of images read and of results moved between processes.
+READ_RATE, MOVE_RATE = 1e9, 0.25e9
 # A label as it is read, and its class and fold numbers.
 BYTES_PER_LABEL = 150
+# Dask's scheduler asks for a result in a form of pickle that copies each array, at both ends.
+SENDER_COPIES, RECEIVER_COPIES = 3, 2.25
 
 
 def byte_rate(order: int) -> float:
@@ -104,6 +107,7 @@ def pass_need(
     seconds: float,
     model: float = 0,
     partitions: int | None = None,
+    returns_total: bool = True,
 ) -> Need:
     """A pass whose tasks share a `model`, use `scratch` and each give `partial` bytes to merge."""
     resources = table.resources
@@ -113,9 +117,12 @@ def pass_need(
     if table.images.in_memory and partitions <= threads:  # They are merged in place.
         results = partitions
     working = threads * scratch + results * partial + model
-    # A model is there as it was sent and as it is used. The client receives the total.
-    worker, client = (
-        (working + model, partial + 2 * model) if resources.distributed else (working, 0)
-    )
+    worker, client = working, 0.0
+    if resources.distributed:
+        # A model is there as it was sent and as it is used.
+        total = partial * returns_total
+        worker = max(working + model, SENDER_COPIES * total)
+        client = RECEIVER_COPIES * total + 2 * model
+        seconds += (partial * (partitions - 1) + SENDER_COPIES * total) / MOVE_RATE
     reading = 0 if table.images.in_memory else table.images.nbytes / READ_RATE
     return Need(worker, client, working, 1, 2 * partitions, seconds + reading)

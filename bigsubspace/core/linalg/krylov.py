@@ -72,8 +72,8 @@ class Iteration:
             if space.size + unsettled.sum() > space.room and space.room < order:
                 space.restart(values, mixing)
             # These are about to be rounded to `dtype`, so they need be no more orthonormal.
-            errors = errors[unsettled] * reciprocal(norms[unsettled] / abs(values[0]))[:, None]
-            errors, against = errors.astype(dtype), space.basis.astype(dtype, copy=False)
+            errors *= reciprocal(norms / abs(values[0]))[:, None]
+            errors, against = errors.astype(dtype)[unsettled], space.basis.astype(dtype, copy=False)
             fresh = _orthonormal(errors, against)[: order - space.size]
             del errors, against
         if dtype == np.float32:

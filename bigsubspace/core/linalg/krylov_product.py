@@ -33,10 +33,12 @@ class Multiplier:
     wants_squares: bool
 
     def centre(self, sums: "ProductSums") -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
-        """The mean, the trace of St, Q and Q St."""
+        """The mean, the trace of St, Q and Q St. The sums are used up."""
         axes = self.axes.values if isinstance(self.axes, Rounded) else self.axes.astype(float)
         n, excess = sums.n, sums.products[-1] / sums.n
-        centred = sums.products[:-1] - np.outer(n * (axes @ excess), excess)
+        centred = sums.products[:-1]
+        for row, weight in zip(centred, n * (axes @ excess), strict=True):
+            row -= weight * excess
         return self.shift + excess, sums.squares - n * float(excess @ excess), axes, centred
 
 

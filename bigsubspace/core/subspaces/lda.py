@@ -72,7 +72,7 @@ class LDAMethod(SubspaceMethod):
         return f"LDA of {c:,} classes has {c - 1:,} dimension(s)"
 
     def settled(self, shape: DataShape, solver: str) -> Self:
-        """Exact on a route that the user chose for that, or where 8 GB a process would do."""
+        """Exact on a route that the user chose for that, or where 8 GiB a process would do."""
         n, p, c = shape
         by_covariance = p <= MOST_EXACT_PIXELS and 2 * p * p + 8 * c * p <= MOST_EXACT_NUMBERS
         by_gram = 4 * n * n + 6 * c * n + 3 * c * p <= MOST_EXACT_NUMBERS

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
@@ -47,9 +47,8 @@ class CovarianceRoute(Route):
             partial=partial,
             scratch=streaming_bytes(table, self.view) + one_product + 3 * class_means,
             seconds=len(table) * (p * p / 2 / rate + self.view.seconds),
+            returns_total=not self.solves_on_workers,
         )
-        if self.solves_on_workers:  # The total stays with them.
-            scatter = replace(scatter, client=0)
         merged, centred = self._groups(at_once) > 1, arithmetic.is_exact
         each = (matrix + class_means) * merged + (matrix + 4 * class_means) * centred
         return scatter.then(self._solving_need(p, at_once, each, shared=partial)).times(batches)
