@@ -14,6 +14,8 @@ from bigsubspace.core.linalg import lapack
 EPSILON = float(np.finfo(np.float64).eps)
 # Up to this order the dense solver is the faster.
 DENSE_ORDER = 30
+# A call from Python takes as long as finding one root among so many more poles.
+CALL_COST = 700
 
 
 def downdated_axes(
@@ -57,7 +59,8 @@ def _solve_secular(e: np.ndarray, z: np.ndarray, k: int) -> tuple[np.ndarray, np
     z = np.where(np.abs(z) < EPSILON, EPSILON, z)
     rho = z @ z
     # LAPACK solves for the negative of this matrix, ``diag(-e) + rho u u'`` with u of length one.
-    solve = _all_roots if 2 * k > len(e) and distinct.all() else _first_roots
+    one_by_one = k * (len(e) + CALL_COST)
+    solve = _all_roots if 2 * one_by_one > len(e) ** 2 and distinct.all() else _first_roots
     roots, axes = solve(-e, z / np.sqrt(rho), rho, k)
 
     # The sum of the axes shows a bad root, or a loss of orthogonality, in O(r k) operations.

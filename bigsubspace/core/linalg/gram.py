@@ -104,9 +104,11 @@ class Combination:
     constants: np.ndarray
 
     def __call__(self, transposed: np.ndarray) -> np.ndarray:
-        """For a block whose rows are pixels, the same pixels of each sum, as its columns."""
+        """The sums for a block whose rows are pixels, as the rows of a strip of images."""
         count, n = self.weights.shape
-        out = np.empty((len(transposed), count))
+        out = np.empty((count, len(transposed)))
         for tile in tiles(len(transposed), n, at_least=256):
-            out[tile] = transposed[tile].astype(float) @ self.weights.T - self.constants
+            out[:, tile] = self.weights @ transposed[tile].T.astype(float)
+        if self.constants.any():
+            out -= self.constants[:, None]
         return out

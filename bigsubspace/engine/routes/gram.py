@@ -174,8 +174,8 @@ class GramRoute(PrincipalRoute):
             self.passes += 1
             for strips in chain(*band.gather("basis", partial(_combine, combinations))):
                 for images, strip in zip(made, strips, strict=True):
-                    images[:, start : start + len(strip)] = strip.T
-                start += len(strips[0])
+                    images[:, start : start + strip.shape[1]] = strip
+                start += strips[0].shape[1]
         self.class_means = None if codes is None else made.pop()
         for each, images in zip(subspaces, made, strict=True):
             # No sum of the images gives a null direction, so any that are wanted are made up.
