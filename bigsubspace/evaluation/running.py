@@ -48,7 +48,7 @@ def run_comparison(
     if not len(cells := best_cells(result)):
         return result.assign(dict.fromkeys(SELECTED, np.nan)), None
 
-    best = _Best.of(setup, grid, cells)
+    best = _BestPoints.of(setup, grid, cells)
     picks = best.picks[:1] if budgets.keeps_all(job) else best.picks
     calibration, ranks = calibrate(judged.sample(picks), job.n_classes)
     temperature = calibration.temperature if calibration else 1.0
@@ -66,7 +66,7 @@ def run_comparison(
 
 
 @dataclass(frozen=True)
-class _Best:
+class _BestPoints:
     """Each pairing's best point, best first: in the grid, in the tally and in the job."""
 
     cells: np.ndarray
@@ -74,14 +74,14 @@ class _Best:
     picks: tuple[Pick, ...]
 
     @classmethod
-    def of(cls, setup: Comparison, grid: Grid, cells: np.ndarray) -> "_Best":
+    def of(cls, setup: Comparison, grid: Grid, cells: np.ndarray) -> "_BestPoints":
         points, pairings = np.searchsorted(grid.cells, cells), cells // len(setup.dimensions)
         firsts = np.searchsorted(grid.cells, pairings * len(setup.dimensions))
         return cls(cells, points, tuple(map(Pick, pairings.tolist(), (points - firsts).tolist())))
 
 
 def _of_best_points(
-    result: xr.Dataset, best: _Best, tally: Tally, review: Review | None, units: Units
+    result: xr.Dataset, best: _BestPoints, tally: Tally, review: Review | None, units: Units
 ) -> Variables:
     """For each pairing's best point, what the result is too large to hold for all."""
     variables: Variables = {}
@@ -102,7 +102,7 @@ def _of_best_points(
 
 
 def _selected(
-    setup: Comparison, result: xr.Dataset, grid: Grid, best: _Best, tally: Tally, units: Units
+    setup: Comparison, result: xr.Dataset, grid: Grid, best: _BestPoints, tally: Tally, units: Units
 ) -> Variables:
     """The winner's rate, and the test of its lead, both allowing for its choice."""
     bundles, correct = bundled(tally, units, setup.metric)

@@ -16,7 +16,6 @@ from bigsubspace.storage.shards import DamagedShardError, Layout, stamp_of
 
 if TYPE_CHECKING:
     import dask.array as da
-    import zarr
 
 # By the name of a Dask array: the stored array that it reads, and the rows of each of its blocks.
 _BEHIND: dict[str, tuple["StoredArray", tuple[int, ...]]] = {}
@@ -48,16 +47,6 @@ class StoredArray(ABC):
     location: str
     recipe: dict[str, Any] | None = None
     choice: dict[str, Any] | None = None
-
-    @staticmethod
-    def of(array: "zarr.Array", sparse: bool = False) -> "StoredArray":
-        """Wrap an open Zarr array. One of ours keeps its identity and all of its checks.
-
-        With `sparse`, the absent chunks of another program's array hold its fill value.
-        """
-        from bigsubspace.storage.foreign.foreign_zarr import wrap
-
-        return wrap(array, sparse)
 
     @property
     def whole(self) -> "StoredArray":

@@ -20,8 +20,8 @@ from click.testing import CliRunner
 import bigsubspace as bs
 from bigsubspace.cli import main
 from bigsubspace.errors import InputError, OutputExistsError, StoreError
-from bigsubspace.storage.arrays import StoredArray
 from bigsubspace.storage.dataset import verify
+from bigsubspace.storage.foreign.foreign_zarr import as_stored
 from bigsubspace.storage.outputs.transaction import ArrayWriter
 
 SIDE = 256  # Eight such images fill a shard.
@@ -238,7 +238,7 @@ def test_arrays_archives_and_tables_on_s3(forty, tmp_path, bucket, s3_options, c
         ds = bs.ingest(f"{bucket}/{source}", f"{bucket}/d", **options)
         np.testing.assert_array_equal(ds.images, images)
     ours = zarr.open_array(f"{bucket}/d/images", mode="r", storage_options=s3_options)
-    assert StoredArray.of(ours).identity == f"{ds.attrs['identity']}/images"
+    assert as_stored(ours).identity == f"{ds.attrs['identity']}/images"
 
     fs.put_file(shutil.make_archive(forty, "gztar", forty), f"{bucket}/x.tgz")
     table = "path;label\n" + "".join(f"{n}.png;{n:03}\n" for n in range(40))

@@ -16,7 +16,7 @@ from zarr.codecs import BloscCodec, ShardingCodec
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.storage.arrays import StoredArray
+from bigsubspace.storage.foreign.foreign_zarr import as_stored
 
 IMAGES = np.random.default_rng(0).integers(1, 64, (200, 16, 16), np.uint8)
 LABELS = np.arange(200) % 10 + 1
@@ -159,8 +159,8 @@ def test_chunks_left_unwritten_inside_a_shard_are_refused(tmp_path, layout):
     array[:140] = IMAGES[:140]
     for start, stop in [(0, 200), (150, 170)]:
         with pytest.raises(StoreError, match=r"no chunk.*--sparse"):
-            StoredArray.of(array).read(start, stop)
-    assert not StoredArray.of(array, sparse=True).read(140, 200).any()
+            as_stored(array).read(start, stop)
+    assert not as_stored(array, sparse=True).read(140, 200).any()
     array[140:] = IMAGES[140:]
     assert_allclose(bs.PCA(2).fit(array).mean_, MEAN)
 
@@ -174,7 +174,7 @@ def test_a_shard_that_is_cut_short_is_refused(tmp_path, index_location):
     shard.write_bytes(shard.read_bytes()[:-3000])
     for start in (0, 100):
         with pytest.raises(StoreError, match="damaged: chunk c/0/0/0"):
-            StoredArray.of(array).read(start, 120)
+            as_stored(array).read(start, 120)
     if index_location == "start":
         with pytest.raises(StoreError, match="cut short"):
             bs.PCA(2).fit(da.from_zarr(array, chunks=(120, 16, 16)))
@@ -201,7 +201,7 @@ def test_a_lost_chunk_is_refused_however_zarr_reads(tmp_path):
 )
 def test_a_lost_chunk_of_labels_is_refused(tmp_path, labels, lost):
     column = zarr.create_array(tmp_path / "z", data=labels, chunks=(20,))
-    assert_array_equal(StoredArray.of(column).read(0, 200), labels)
+    assert_array_equal(as_stored(column).read(0, 200), labels)
     (tmp_path / f"z/c/{lost}").unlink()
     with pytest.raises(StoreError, match="no chunk"):
         bs.NearestCentroid().fit(IMAGES, column)
@@ -211,7 +211,7 @@ def test_a_lost_chunk_of_labels_is_refused(tmp_path, labels, lost):
 def test_a_sorted_run_of_class_zero_needs_no_chunks(tmp_path, shards):
     labels = np.arange(200) // 70
     column = zarr.create_array(tmp_path / "z", data=labels, chunks=(20,), shards=shards)
-    assert_array_equal(StoredArray.of(column).read(0, 200), labels)
+    assert_array_equal(as_stored(column).read(0, 200), labels)
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
@@ -231,7 +231,7 @@ def test_packed_values_are_read_as_xarray_reads_them(tmp_path, zarr_format):
     dataset.to_zarr(tmp_path / "x", zarr_format=zarr_format, encoding=encoding, consolidated=False)
     group = zarr.open_group(tmp_path / "x")
     for name, expected in xr.open_zarr(tmp_path / "x", consolidated=False).items():
-        assert_array_equal(StoredArray.of(group[name]).read(0, 200), expected.values, strict=True)
+        assert_array_equal(as_stored(group[name]).read(0, 200), expected.values, strict=True)
     with pytest.raises(InputError, match="row 150 contains NaN"):
         bs.PCA(2).fit(group["images"])
     with pytest.raises(InputError, match="label of row 7 is missing"):

@@ -17,8 +17,9 @@ from hypothesis import strategies as st
 import bigsubspace as bs
 from bigsubspace.errors import InputError, StoreError
 from bigsubspace.ingestion import write_columns
-from bigsubspace.storage.arrays import ShardedArray, StoredArray, stored_behind
+from bigsubspace.storage.arrays import ShardedArray, stored_behind
 from bigsubspace.storage.dataset import describe, verify
+from bigsubspace.storage.foreign.foreign_zarr import as_stored
 from bigsubspace.storage.shards import Layout
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (50, 6, 5), np.uint8)
@@ -99,7 +100,7 @@ def test_only_an_untouched_array_is_known_to_be_stored(tmp_path):
     assert stored_behind(ds.label.data).read(1, 3).tolist() == ["NA", "é"]
     for changed in (ds.images[::-1], 255 - ds.images, ds.isel(sample=LABELS == "NA").images):
         assert stored_behind(changed.data) is None
-    assert StoredArray.of(zarr.open_array(tmp_path / "d/images")).identity == stored.identity
+    assert as_stored(zarr.open_array(tmp_path / "d/images")).identity == stored.identity
 
 
 def test_every_write_renews_the_identity(tmp_path):

@@ -14,8 +14,9 @@ from zarr.codecs import BloscCodec
 
 import bigsubspace as bs
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.storage.arrays import StoredArray, stored_behind
+from bigsubspace.storage.arrays import stored_behind
 from bigsubspace.storage.dataset import verify
+from bigsubspace.storage.foreign.foreign_zarr import as_stored
 from bigsubspace.storage.places import locations
 
 IMAGES = np.random.default_rng(0).integers(0, 64, (300, 64, 64), np.uint8)
@@ -35,7 +36,7 @@ DAMAGES = {
 READS = {
     "lazy": lambda store, name: bs.open_dataset(store)[name].values,
     "rows": lambda store, name: stored_behind(bs.open_dataset(store)[name].data).read(0, 300),
-    "zarr": lambda store, name: StoredArray.of(zarr.open_group(store)[name]).read(0, 300),
+    "zarr": lambda store, name: as_stored(zarr.open_group(store)[name]).read(0, 300),
     "verify": lambda store, name: verify(store),
     "ingest": lambda store, name: bs.ingest(store, store.with_name("copy")),
 }
@@ -157,7 +158,7 @@ def test_foreign_zarr_is_read_and_checked(tmp_path, monkeypatch, form, damage):
     options, key = FOREIGN[form]
     monkeypatch.chdir(tmp_path)
     array = zarr.create_array("z", data=IMAGES, chunks=(50, 64, 64), **options)
-    stored = pickle.loads(pickle.dumps(StoredArray.of(array)))
+    stored = pickle.loads(pickle.dumps(as_stored(array)))
     monkeypatch.chdir("/")
     assert stored.identity is None
     np.testing.assert_array_equal(stored.read(40, 260), IMAGES[40:260])
@@ -172,7 +173,7 @@ def test_a_sparse_array_may_omit_black_chunks_but_not_vanish(tmp_path):
     array = zarr.create_array(tmp_path / "z", data=images, chunks=(50, 64, 64))
     with pytest.raises(StoreError, match=r"no chunk c/0/0/0.*--sparse"):
         bs.PCA(2).fit(array)
-    stored = StoredArray.of(array, sparse=True)
+    stored = as_stored(array, sparse=True)
     assert not (tmp_path / "z/c/0").exists()
     np.testing.assert_array_equal(stored.read(0, 300), images)
     shutil.rmtree(tmp_path / "z")
@@ -182,7 +183,7 @@ def test_a_sparse_array_may_omit_black_chunks_but_not_vanish(tmp_path):
 
 def test_a_foreign_column_may_omit_a_run_of_class_zero(tmp_path):
     labels = np.arange(300) // 100
-    stored = StoredArray.of(zarr.create_array(tmp_path / "z", data=labels, chunks=(50,)))
+    stored = as_stored(zarr.create_array(tmp_path / "z", data=labels, chunks=(50,)))
     assert not (tmp_path / "z/c/0").exists()
     np.testing.assert_array_equal(stored.read(0, 300), labels)
 
@@ -203,6 +204,6 @@ def test_a_url_is_shown_without_its_secrets(url, shown):
 def test_a_copy_made_by_xarray_is_foreign(store):
     subset = xr.open_zarr(store)[["images"]].isel(sample=slice(9)).drop_encoding()
     subset.to_zarr(store.with_name("copy"), consolidated=False)
-    stored = StoredArray.of(zarr.open_array(store.with_name("copy") / "images"))
+    stored = as_stored(zarr.open_array(store.with_name("copy") / "images"))
     assert stored.identity is None
     np.testing.assert_array_equal(stored.read(0, 9), IMAGES[:9])

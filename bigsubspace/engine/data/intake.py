@@ -107,7 +107,9 @@ def admit(values: Any, name: str = "X") -> Admitted:
     if not is_lazy(values):
         return _in_memory(values, name)
     if _is_instance(values, "zarr", "Array"):
-        stored = StoredArray.of(values)
+        from bigsubspace.storage.foreign.foreign_zarr import as_stored  # It imports zarr.
+
+        stored = as_stored(values)
     else:
         stored = (Hdf5Array if _is_instance(values, "h5py", "Dataset") else SlicedArray)(
             name, values

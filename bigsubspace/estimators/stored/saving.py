@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict
 from inspect import signature
 from typing import Any
@@ -17,17 +18,15 @@ from bigsubspace.core.statistics import Scatter
 from bigsubspace.core.steps.function import name_of
 from bigsubspace.core.subspaces.protocol import SubspaceMethod
 from bigsubspace.errors import InputError, StoreError
-from bigsubspace.estimators.base import Estimator
 from bigsubspace.estimators.checks.inputs import check_score_dtype
 from bigsubspace.estimators.steps import Mask, listed_steps, plain_weights
-from bigsubspace.estimators.subspace import SubspaceEstimator
 from bigsubspace.storage.serialize import load_tree, save_tree
 
 SUMS = {"exact": ByteSums, "float": Scatter}
-# The parameters that models of 0.1.0 lack, each with the value under which they were fitted.
-ADDED_PARAMETERS: dict[str, dict[str, object]] = {
-    "KNeighbors": {"metric": "euclidean"},
-    "NearestCentroid": {"metric": "euclidean"},
+# What models of format 1 lack, by parameter: the state under which they were fitted.
+ADDED_SINCE_FORMAT_1: dict[str, dict[str, object]] = {
+    "metric": {"metric": "euclidean", "metric_": "euclidean"},
+    "preprocess": {"preprocess": None, "preprocess_": []},
 }
 
 
@@ -62,8 +61,8 @@ def _encode(node: Any, owner: Any) -> Any:
         for name in ("priors", "sigmas"):
             if hasattr(state.get(name), "__array__"):
                 state[name] = np.asarray(state[name])
-        if isinstance(node, SubspaceEstimator):
-            _refuse_functions(state.get("preprocess_", []) + listed_steps(node.preprocess))
+        if "preprocess" in state:
+            _refuse_functions(state.get("preprocess_", []) + listed_steps(state["preprocess"]))
         tree = {"estimator": kind.__name__, "state": _encode(state, node)["mapping"]}
         if getattr(node, "_is_incremental", False):
             form = next(name for name, sums in SUMS.items() if isinstance(node._sums, sums))
@@ -104,14 +103,12 @@ def from_tree(node: Any) -> Any:
     match node:
         case {"estimator": name, "state": state}:
             model = object.__new__(_class("bigsubspace", name))
-            if isinstance(model, SubspaceEstimator) and "preprocess" not in state:
-                state = {"preprocess": None, "preprocess_": []} | state  # It is from release 0.1.0.
             vars(model).update(from_tree({"mapping": state}))
             _add_parameters(model)
             if "sums" in node:
                 form, fields, model._sum_classes = node["sums"]
                 model._sums, model._is_incremental = SUMS[form](**fields), True
-            if isinstance(model, Estimator) and model.__sklearn_is_fitted__():
+            if hasattr(model, "_prepare") and model.__sklearn_is_fitted__():
                 model._prepare()
             return model
         case {"sklearn": (package, name), "state": state}:
@@ -126,13 +123,10 @@ def from_tree(node: Any) -> Any:
 
 
 def _add_parameters(model: BaseEstimator) -> None:
-    """Give an older model its `ADDED_PARAMETERS`, and if it is fitted their fitted copies."""
-    if "score_dtype" in (parameters := signature(type(model)).parameters):  # No fit depends on it.
-        vars(model).setdefault("score_dtype", parameters["score_dtype"].default)
-    for name, value in ADDED_PARAMETERS.get(type(model).__name__, {}).items():
-        vars(model).setdefault(name, value)
-        if model.__sklearn_is_fitted__():
-            vars(model).setdefault(f"{name}_", value)
+    """Give an older model the parameters that it lacks, and any fitted copies of them."""
+    for name, parameter in signature(type(model)).parameters.items():
+        if name not in vars(model):
+            vars(model).update(deepcopy(ADDED_SINCE_FORMAT_1.get(name, {name: parameter.default})))
 
 
 def _class(package: str, name: str) -> Any:

@@ -13,7 +13,7 @@ from bigsubspace.ingestion.axes import Axis, Role
 from bigsubspace.ingestion.choice import ImageChoice
 from bigsubspace.ingestion.files.source_file import version_of
 from bigsubspace.ingestion.stacks.contents import WHOLE_FILE, Contents, SourceArray
-from bigsubspace.storage.arrays import StoredArray
+from bigsubspace.storage.foreign.foreign_zarr import as_stored
 from bigsubspace.storage.places.failures import redact
 from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.places.zarr_store import LocationStore
@@ -25,7 +25,7 @@ class ZarrArray(SourceArray):
     def __init__(
         self, array: zarr.Array, folder: Location, sparse: bool = False, axes: tuple[Axis, ...] = ()
     ) -> None:
-        self.stored, self.folder = StoredArray.of(array, sparse), folder
+        self.stored, self.folder = as_stored(array, sparse), folder
         self.shape, self.dtype, self.chunks = array.shape, self.stored.dtype, self.stored.chunks
         self.axes = axes or tuple(map(Axis.named, _dimension_names(array)))
 

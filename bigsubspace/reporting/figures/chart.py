@@ -29,7 +29,7 @@ class Warp:
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     """One direction of a chart. Without `limits`, it spans what is drawn."""
 
     title: str
@@ -93,8 +93,8 @@ class Chart:
         The colour of each cell of a grid that fills the axes' limits, or -1; the lowest row first.
     """
 
-    x: Axis
-    y: Axis
+    x: ChartAxis
+    y: ChartAxis
     series: list[Series]
     title: str = ""
     regions: np.ndarray | None = None

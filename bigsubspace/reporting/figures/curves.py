@@ -10,8 +10,8 @@ from bigsubspace.reporting.bases import Basis
 from bigsubspace.reporting.figures.chart import (
     DASHES,
     FAINT,
-    Axis,
     Chart,
+    ChartAxis,
     Series,
     logarithmic,
     pulled_in,
@@ -48,8 +48,8 @@ def recognition_chart(result: xr.Dataset, ranked: list[Point]) -> Chart:
         has_band = len(cells) <= MOST_BANDS or (subspace, classifier) == cells[0]
         band, dash = points[2:] if has_band else None, subspace % len(DASHES)
         series.append(Series(name, "curve", points[0], points[1], color, dash, band))
-    along = Axis("Dimensions kept, k", True, warp=pulled_in(near, far) if len(far) else None)
-    return Chart(along, Axis("Recognition rate (%)"), series)
+    along = ChartAxis("Dimensions kept, k", True, warp=pulled_in(near, far) if len(far) else None)
+    return Chart(along, ChartAxis("Recognition rate (%)"), series)
 
 
 def split_dimensions(result: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -80,18 +80,18 @@ def variance_chart(basis: Basis) -> Chart:
         Series("cumulative", "curve", k, shares.cumsum()),
         Series("each", "bars", np.append(k, k[-1] + 1) - 0.5, shares, FAINT),
     ]
-    up = Axis(f"Share of the {basis.measure} (%)", limits=(0, 104))
-    return Chart(Axis("Components", is_count=True), up, series)
+    up = ChartAxis(f"Share of the {basis.measure} (%)", limits=(0, 104))
+    return Chart(ChartAxis("Components", is_count=True), up, series)
 
 
 def rank_chart(result: xr.Dataset, name: str) -> Chart:
     """How often the true class is among the winner's first few answers."""
     ranks, rates = result["rank"].values, 100 * result.rank_accuracy.values
-    along = Axis("Rank", is_count=True)
+    along = ChartAxis("Rank", is_count=True)
     if len(ranks) > MOST_EVEN_RANKS:  # The first few matter most.
         along = replace(along, warp=logarithmic(ranks[-1]))
         kept = np.unique(np.geomspace(1, len(ranks), 100).round().astype(int)) - 1
         ranks, rates = ranks[kept], rates[kept]
     return Chart(
-        along, Axis("True class within the rank (%)"), [Series(name, "curve", ranks, rates)]
+        along, ChartAxis("True class within the rank (%)"), [Series(name, "curve", ranks, rates)]
     )

@@ -14,8 +14,8 @@ from bigsubspace.reporting.figures.chart import (
     FAINT,
     INK,
     MOST_COLORS,
-    Axis,
     Chart,
+    ChartAxis,
     Series,
     logarithmic,
     padded,
@@ -43,7 +43,7 @@ def score_chart(sample: Sample, shown: ShownClasses, pair: list[int]) -> Chart:
             x, y = points[: MOST_POINTS // len(groups)].T
             series.append(Series(name, "dots", x, y, color))
     titles = [*(f"Component {at}" for at in pair), "Density"]
-    return Chart(Axis(titles[0]), Axis(titles[1]), series)
+    return Chart(ChartAxis(titles[0]), ChartAxis(titles[1]), series)
 
 
 def with_regions(
@@ -78,7 +78,9 @@ def distance_chart(sample: Sample, shown: ShownClasses) -> Chart | None:
     series.append(Series(None, "line", np.array([0, right]), np.array([0, right]), INK, dash=1))
     has_outliers = top > 3 * right  # They would flatten all the rest.
     return Chart(
-        Axis(f"Chi-square quantile, {k} d.f.", warp=logarithmic(right) if has_outliers else None),
-        Axis("Squared Mahalanobis distance", warp=logarithmic(top) if has_outliers else None),
+        ChartAxis(
+            f"Chi-square quantile, {k} d.f.", warp=logarithmic(right) if has_outliers else None
+        ),
+        ChartAxis("Squared Mahalanobis distance", warp=logarithmic(top) if has_outliers else None),
         series,
     )

@@ -14,8 +14,8 @@ from PIL import Image, ImageColor
 
 from bigsubspace.reporting.figures.chart import (
     COLORS,
-    Axis,
     Chart,
+    ChartAxis,
     Series,
     padded,
     round_ticks,
@@ -51,12 +51,12 @@ class Path(NamedTuple):
 class Ruler:
     """An axis whose limits are settled. They are places, which differ from values under a warp."""
 
-    axis: Axis
+    axis: ChartAxis
     low: float
     high: float
 
     @classmethod
-    def of(cls, axis: Axis, values: list[np.ndarray]) -> Self:
+    def of(cls, axis: ChartAxis, values: list[np.ndarray]) -> Self:
         """The ruler that holds these values, unless the axis has limits."""
         ends = np.array(axis.limits) if axis.limits else np.concatenate(values, axis=None)
         ends = axis.warp.forward(ends) if axis.warp else ends

@@ -16,24 +16,24 @@ USUAL_NAME = "results.zarr"
 
 
 @dataclass(frozen=True)
-class Instruction:
+class NextStep:
     """A sentence, and the code that it leads up to."""
 
     words: str
     code: str = ""
 
 
-def next_steps(result: xr.Dataset, saved_as: str | None) -> list[Instruction]:
+def next_steps(result: xr.Dataset, saved_as: str | None) -> list[NextStep]:
     """How to fit the winner, from the result that is stored at `saved_as` or held in `result`."""
     try:
         best_model(result)
     except InputError as error:
-        return [Instruction(str(error))]
+        return [NextStep(str(error))]
     opened = f"bs.open_result({redact(saved_as)!r})" if saved_as else "result"
     store, column = redact(result.attrs["stores"][0]), result.attrs["label_columns"][0]
     if not (store and column):
         code = f"model = bs.best_model({opened}).fit(images, labels)"
-        return [Instruction("Fit the winner to all your images, in Python:", code)]
+        return [NextStep("Fit the winner to all your images, in Python:", code)]
     code = (
         f"ds = bs.open_dataset({store!r}{_chosen_rows(result, column)})\n"
         f"model = bs.best_model({opened}).fit(ds.images, ds[{column!r}])"
@@ -43,7 +43,7 @@ def next_steps(result: xr.Dataset, saved_as: str | None) -> list[Instruction]:
         words += f". After bs.save_result(result, {USUAL_NAME!r}), run"
     # The command takes the result itself, or the folder that has it under its usual name.
     command = fit_command(store, redact(saved_as or USUAL_NAME).removesuffix(f"/{USUAL_NAME}"))
-    return [Instruction(f"{words}:", command), Instruction("Or in Python:", code)]
+    return [NextStep(f"{words}:", command), NextStep("Or in Python:", code)]
 
 
 def _chosen_rows(result: xr.Dataset, column: str) -> str:

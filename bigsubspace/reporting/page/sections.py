@@ -7,12 +7,12 @@ import xarray as xr
 from bigsubspace.evaluation.queries import Point
 from bigsubspace.reporting.bases import Basis
 from bigsubspace.reporting.evidence import Evidence
-from bigsubspace.reporting.page import exhibits, tables
+from bigsubspace.reporting.page import exhibits, listings
 from bigsubspace.reporting.summary import Summary
 
 # Of a grid of subspaces, only the best few have their diagnostics drawn.
 MOST_DIAGNOSED = 3
-Item = exhibits.Exhibit | tables.Listing
+Item = exhibits.Exhibit | listings.Listing
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def sections_of(
     """Every section that has something to show. `bases` are `best_first`."""
     sections = []
     if ranked:
-        best = tables.best_pairings(result, ranked, tables.MOST_PAIRINGS)
+        best = listings.best_pairings(result, ranked, listings.MOST_PAIRINGS)
         sections.append(Section("Recognition", [best, *exhibits.recognition(result, ranked)]))
         sections.append(Section("Classes and mistakes", _errors(result, ranked[0], evidence)))
     if evidence and evidence.has_pictures:
@@ -62,20 +62,20 @@ def sections_of(
 
 
 def _errors(result: xr.Dataset, best: Point, evidence: Evidence | None) -> list[Item]:
-    items: list[Item] = [tables.classes(result, best), exhibits.confusion(result, best)]
+    items: list[Item] = [listings.classes(result, best), exhibits.confusion(result, best)]
     if evidence and len(evidence.mistakes):
-        shown = exhibits.mistakes if evidence.has_pictures else tables.mistakes
+        shown = exhibits.mistakes if evidence.has_pictures else listings.mistakes
         items.append(shown(result, best, evidence))
     return items
 
 
 def _all_pairings(result: xr.Dataset, answer: Summary, ranked: list[Point]) -> Section:
     items: list[Item] = []
-    if len(ranked) > tables.MOST_PAIRINGS:
-        items.append(tables.best_pairings(result, ranked, len(ranked)))
+    if len(ranked) > listings.MOST_PAIRINGS:
+        items.append(listings.best_pairings(result, ranked, len(ranked)))
     if ranked:
-        items.append(tables.at_one_k(result, answer))
-    items += tables.undefined_points(result)
+        items.append(listings.at_one_k(result, answer))
+    items += listings.undefined_points(result)
     return Section("All pairings", items, is_folded=bool(ranked))
 
 
@@ -83,7 +83,7 @@ def _subspaces(result: xr.Dataset, bases: list[Basis], evidence: Evidence | None
     shown, is_whole = bases[:MOST_DIAGNOSED], result.attrs["cv"] == "leave-one-out"
     training = "the first fold's training set" if result.sizes["fold"] > 1 else "the training set"
     remark = f"The subspaces shown are those of {'all the images' if is_whole else training}"
-    kept = [basis.name for basis in shown if basis.name in tables.not_refitted(result)]
+    kept = [basis.name for basis in shown if basis.name in listings.not_refitted(result)]
     if kept and not is_whole:
         remark += f", except for {', '.join(kept)}, fitted to all the images"
     remarks = [f"{remark}."] if shown else []
@@ -96,7 +96,7 @@ def _subspaces(result: xr.Dataset, bases: list[Basis], evidence: Evidence | None
 
 
 def _scores(bases: list[Basis], evidence: Evidence) -> Section:
-    items: list[Item] = [*exhibits.scores(scored(bases), evidence), *tables.normality(evidence)]
+    items: list[Item] = [*exhibits.scores(scored(bases), evidence), *listings.normality(evidence)]
     lost = ", ".join(basis.name for basis in bases[:MOST_DIAGNOSED] if not basis.gives_scores)
     remark = (
         f"Scores in {lost} are left out, since a result does not keep all that is needed to "

@@ -19,9 +19,9 @@ from bigsubspace.reporting.evidence import Evidence, gather_evidence
 from bigsubspace.reporting.figures.chart import COLORS, legend_entries
 from bigsubspace.reporting.originals import NoImagesError, find_originals
 from bigsubspace.reporting.page import graphics
+from bigsubspace.reporting.page.listings import run_facts
 from bigsubspace.reporting.page.next_step import next_steps
 from bigsubspace.reporting.page.sections import best_first, scored, sections_of
-from bigsubspace.reporting.page.tables import run_facts
 from bigsubspace.reporting.summary import summary
 from bigsubspace.storage.outputs.publish import check_output, write_file
 from bigsubspace.storage.places.locations import Location, Url

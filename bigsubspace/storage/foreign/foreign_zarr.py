@@ -16,8 +16,11 @@ from bigsubspace.storage.places.locations import Location
 from bigsubspace.storage.places.zarr_store import LocationStore
 
 
-def wrap(array: zarr.Array, sparse: bool) -> StoredArray:
-    """The checked reader for an open array, ours or not."""
+def as_stored(array: zarr.Array, sparse: bool = False) -> StoredArray:
+    """Wrap an open Zarr array. One of ours keeps its identity and all of its checks.
+
+    With `sparse`, the absent chunks of another program's array hold its fill value.
+    """
     location = _location_of(array)
     if location is not None and _is_our_store(location.parent):
         try:
@@ -57,7 +60,9 @@ def _location_of(array: zarr.Array) -> Location | None:
 
 def with_checks(array: zarr.Array, sparse: bool) -> zarr.Array:
     """The same array for other software to read, with the checks of a `CheckedStore`."""
-    sparse = sparse and not isinstance(wrap(array, sparse), ShardedArray)  # We write every chunk.
+    sparse = sparse and not isinstance(
+        as_stored(array, sparse), ShardedArray
+    )  # We write every chunk.
     return _checked_store(array, sparse).open_array() if array.ndim else array
 
 

@@ -3,18 +3,21 @@
 import errno
 import io
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from bigsubspace.errors import StoreError
 
-if TYPE_CHECKING:
-    from bigsubspace.storage.places.locations import Location
+
+class ReadsRanges(Protocol):
+    """What is needed of a location."""
+
+    def read(self, start: int, stop: int, /) -> bytes | None: ...
 
 
 class RemoteFile(io.RawIOBase):
     """Reads through `Location.read`, so that a network fault is never taken for a damaged file."""
 
-    def __init__(self, location: "Location", size: int) -> None:
+    def __init__(self, location: ReadsRanges, size: int) -> None:
         self.location, self.size, self.position = location, size, 0
 
     def readable(self) -> bool:
