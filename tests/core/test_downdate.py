@@ -5,6 +5,7 @@ import pytest
 
 from bigsubspace.core.linalg import downdate
 from bigsubspace.core.linalg.downdate import downdated_axes
+from bigsubspace.core.subspaces.pca import PCAMethod
 
 SPECTRA = {
     "decaying": lambda rng, r: 1 / np.arange(1, r + 1) ** 1.5,
@@ -75,3 +76,12 @@ def test_a_bad_solution_falls_back_to_the_dense_solver(monkeypatch, root_error, 
 
     monkeypatch.setattr(downdate, "_first_roots", spoiled)
     assert_leading_eigenpairs(np.linspace(2, 1, 40), np.full(40, 0.1), 1.0, 10)
+
+
+def test_a_downdate_does_not_depend_on_where_the_scores_lie_in_memory():
+    scores = np.linalg.svd(np.random.default_rng(0).standard_normal((90, 40)), False)[0]
+    scores = scores * np.arange(40, 0, -1)
+    shifted = np.zeros(scores.nbytes + 1, np.uint8)[1:].view(float).reshape(scores.shape)
+    shifted[...] = scores
+    found = [PCAMethod(3).without_each(x, np.zeros(90), 1, 40)(7) for x in (scores, shifted)]
+    np.testing.assert_array_equal(found[0].components, found[1].components)

@@ -62,6 +62,8 @@ class PCAMethod(SubspaceMethod):
     def without_each(
         self, scores: np.ndarray, codes: np.ndarray, n_classes: int, n_pixels: int
     ) -> Callable[[int], Found]:
+        # An array from another worker may lie at an odd address, where `vecdot` rounds otherwise.
+        scores = np.require(scores, requirements="A")
         return partial(self._downdated, scores, np.vecdot(scores.T, scores.T))
 
     def _downdated(self, scores: np.ndarray, sums: np.ndarray, row: int) -> Subspace:
