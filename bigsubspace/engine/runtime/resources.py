@@ -70,11 +70,6 @@ class Resources:
         """The least bytes that any worker has for each of its threads. Tasks are sized by this."""
         return min(memory // threads for threads, memory in self._each_worker)
 
-    @property
-    def least_memory(self) -> int:
-        """The bytes of the smallest worker."""
-        return min(memory for _, memory in self._each_worker)
-
     def kinds(self) -> list["Resources"]:
         """To check a plan with: for each number of threads, the smallest worker that has it."""
         smallest = dict(sorted(self._each_worker, reverse=True))
